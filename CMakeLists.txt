@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(phi_lite LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+
+add_subdirectory(registry/phi_lite_registry/native)
+add_subdirectory(backends/phi_lite_cpu/native)

@@ -1,0 +1,68 @@
+"""What an array library gives the dispatcher, so that its arrays go in and come back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .dtypes import DEFAULT_DTYPES, DType
+from .errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from .place import Place
+
+Proceed = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Adapter(ABC):
+    """Views another library's arrays as a backend's own, and results as that library's."""
+
+    name: str
+    #: The version of this interface that the adapter was written against.
+    interface_version: int
+    #: Of two adapters that own a type, the higher one gets it.
+    priority: int = 0
+
+    @abstractmethod
+    def owns(self, value: object) -> bool:
+        """Whether `value` is one of the library's arrays. Asked once per type."""
+
+    @abstractmethod
+    def unwrap(self, array: Any) -> Any:
+        """The same memory as an array of some backend."""
+
+    @abstractmethod
+    def wrap(self, array: Any, like: Any) -> Any:
+        """A backend's array as the same kind as `like`, the call's first array of this library."""
+
+    def needs_gradient(self, array: Any) -> bool:
+        """Whether viewing `array` outside its library would cut a graph."""
+        return False
+
+    def default_dtype(self, kind: str) -> DType:
+        """The dtype that the library gives a Python number of kind `b`, `i`, `f` or `c`."""
+        return DEFAULT_DTYPES[kind]
+
+    def stream(self, place: Place) -> Any:
+        """The handle of the library's current stream on `place`, or `None`."""
+        return None
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
+        """A backend's array in the library's own memory, or `None` to let the backend allocate."""
+        return None
+
+    def call(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
+    ) -> Any:
+        """Run one op. `proceed(op, inputs, attrs)` unwraps, dispatches and wraps.
+
+        The default refuses an input that needs a gradient. An override can record one.
+        """
+        for position, value in enumerate(inputs):
+            if self.owns(value) and self.needs_gradient(value):
+                raise InvalidArgumentError(
+                    f"{op}: input {position} needs a gradient, and phi-lite records none for "
+                    f"{self.name} arrays. Detach it first if the gradient is not wanted."
+                )
+        return proceed(op, inputs, attrs)

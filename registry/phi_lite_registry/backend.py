@@ -1,0 +1,130 @@
+"""What a device gives the dispatcher."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import tracing
+from .context import Context
+from .dtypes import DType, cast_host_array
+from .place import Place
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+INTERFACE_VERSION = 1
+
+
+class Backend(ABC):
+    """A kind of device: its arrays, its memory and the way to and from the host.
+
+    A subclass sets `name` and `interface_version` and writes the four abstract methods;
+    one with several devices also writes `device_of` and `device_count`.
+    """
+
+    name: str
+    #: The version of this interface that the backend was written against.
+    interface_version: int
+    #: Other spellings of `name` in a place.
+    aliases: tuple[str, ...] = ()
+    #: The class of the `ctx` that kernels get.
+    context_class: type[Context] = Context
+    #: Whether a call with no kernel here may make a trip through the CPU.
+    allows_fallback: bool = True
+    #: Whether NumPy arrays may join this backend's arrays in a call.
+    accepts_host_arrays: bool = False
+    #: Whether the backend records its own `alloc`, `copy` and `sync` events.
+    records_transfers: bool = False
+
+    @abstractmethod
+    def owns(self, value: object) -> bool:
+        """Whether `value` is one of this backend's arrays. Asked once per type."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+        """A new C-order array. Raise `MemoryError` if it does not fit."""
+
+    @abstractmethod
+    def from_host(self, array: NDArray[Any], device: int) -> Any:
+        """A C-order, aligned, native-endian NumPy array, on `device`."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """The array's values as a NumPy array, once the work on it has ended."""
+
+    def device_of(self, array: Any) -> int:
+        """The index of the device that holds `array`."""
+        return 0
+
+    def device_count(self) -> int:
+        """How many devices there are."""
+        return 1
+
+    def current_device(self) -> int:
+        """The device that a place with no index means."""
+        return 0
+
+    def unavailable_reason(self) -> str | None:
+        """Why the backend cannot run here and what cures it, or `None` if it can."""
+        return None
+
+    def details(self) -> dict[str, str]:
+        """Facts for `phi-lite doctor`, such as device names. Asked only if available."""
+        return {}
+
+    def synchronize(self, device: int) -> None:  # noqa: B027 - optional
+        """Wait for the work queued on `device`."""
+
+    def shape_of(self, array: Any) -> tuple[int | None, ...]:
+        """The array's shape, with `None` for a size that is not known yet."""
+        return tuple(array.shape)
+
+    def dtype_of(self, array: Any) -> DType:
+        """The array's NumPy dtype."""
+        dtype: DType = array.dtype
+        return dtype
+
+    def needs_copy(self, array: Any) -> bool:
+        """Whether kernels cannot read `array` as it lies; it then goes through `cast`."""
+        return False
+
+    def contiguous(self, array: Any) -> Any:
+        """`array` itself if it is in C order, else a copy that is."""
+        if getattr(getattr(array, "flags", None), "c_contiguous", True):
+            return array
+        return self.from_host(np.asarray(self.to_host(array), order="C"), self.device_of(array))
+
+    def cast(self, array: Any, dtype: DType) -> Any:
+        """An aligned, native-endian copy as `dtype`. uint64 saturates on its way to int64."""
+        values = np.asarray(cast_host_array(self.to_host(array), dtype), order="C")
+        return self.from_host(values, self.device_of(array))
+
+    @property
+    def tracing(self) -> bool:
+        """Whether anyone listens to `record`."""
+        return tracing.is_on()
+
+    def record(
+        self,
+        kind: str,
+        name: str,
+        *,
+        device: int = 0,
+        nbytes: int = 0,
+        start_ns: int | None = None,
+        duration_ns: int = 0,
+        modelled: bool = False,
+        timing: Callable[[], tuple[int, int]] | None = None,
+    ) -> None:
+        """Add an event to the open traces, if any.
+
+        Times are on the clock of `time.perf_counter_ns`. For work that is still queued,
+        `timing` gives `(start_ns, duration_ns)` later, when the trace is read.
+        """
+        if tracing.is_on():
+            place = Place(self.name, device)
+            tracing.record(kind, name, place, nbytes, start_ns, duration_ns, modelled, timing)

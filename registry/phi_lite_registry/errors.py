@@ -1,0 +1,84 @@
+"""The errors and the warning that users can catch."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Self
+
+
+class PhiError(Exception):
+    """The base of every error that phi-lite raises."""
+
+
+class InvalidArgumentError(PhiError, ValueError):
+    """An input, attribute, dtype or place that the call cannot accept."""
+
+
+class OutOfRangeError(PhiError, IndexError):
+    """An index past its axis.
+
+    Made by `at`, it carries `position` (where in `index`), `value`, `axis` and `size`.
+    """
+
+    op: str | None = None
+    position: tuple[int, ...] | None = None
+    value: int | None = None
+    axis: int | None = None
+    size: int | None = None
+
+    @classmethod
+    def at(cls, op: str, position: Iterable[int], value: int, axis: int, size: int) -> Self:
+        """The error for `index[position] == value`, which misses `axis` of `x`."""
+        position = tuple(int(coordinate) for coordinate in position)
+        value, axis, size = int(value), int(axis), int(size)
+        way_out = (
+            f'Use {-size} to {size - 1}, or mode="clip" or mode="fill".'
+            if size
+            else 'An empty axis has no valid index; use mode="fill".'
+        )
+        error = cls(
+            f"{op}: index{list(position)} is {value}, out of range for axis {axis} of x "
+            f"with size {size}. {way_out}"
+        )
+        error.op, error.position, error.value = op, position, value
+        error.axis, error.size = axis, size
+        return error
+
+
+class KernelNotFoundError(PhiError, NotImplementedError):
+    """An unknown op, or no kernel for the call and no fallback allowed."""
+
+
+class RegistrationError(PhiError, ValueError):
+    """A malformed registration, or one that clashes with another."""
+
+
+class BackendUnavailableError(PhiError, RuntimeError):
+    """A backend lacks its driver or package, or its plugin failed to load."""
+
+
+class DeviceError(PhiError, RuntimeError):
+    """A device call failed; `code` is the device's own status."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class VerificationError(PhiError, RuntimeError):
+    """Under `verify`, a kernel differs from the reference."""
+
+
+class OutOfMemoryError(PhiError, MemoryError):
+    """An allocation failed; the message names the place and the bytes."""
+
+
+class FallbackWarning(UserWarning):
+    """A call on a device made a trip through the CPU."""
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """A sentence that suggests near names, with a leading space, or nothing."""
+    near = difflib.get_close_matches(str(name).lower(), sorted(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
