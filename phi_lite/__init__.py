@@ -1,0 +1,101 @@
+"""A kernel registry and dispatcher for Python arrays, with fast selection and indexing ops."""
+
+from phi_lite_registry import plugins as _plugins
+from phi_lite_registry.adapter import Adapter
+from phi_lite_registry.backend import Backend
+from phi_lite_registry.context import Context
+from phi_lite_registry.dispatch import run
+from phi_lite_registry.errors import (
+    BackendUnavailableError,
+    DeviceError,
+    FallbackWarning,
+    InvalidArgumentError,
+    KernelNotFoundError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    PhiError,
+    RegistrationError,
+    VerificationError,
+)
+from phi_lite_registry.explanation import Explanation, explain, kernels
+from phi_lite_registry.kernel import Kernel
+from phi_lite_registry.options import options
+from phi_lite_registry.place import Place
+from phi_lite_registry.registration import (
+    define_op,
+    register_adapter,
+    register_backend,
+    register_kernel,
+    sandbox,
+)
+from phi_lite_registry.schema import ArraySpec
+from phi_lite_registry.tensors import place_of, to_numpy, to_tensor
+from phi_lite_registry.tracing import Event, Trace, trace
+
+from ._ops.gather import gather_nd, scatter_nd
+from ._ops.mask import boolean_mask, masked_scatter, masked_select, masked_select_static
+from ._ops.nonzero import count_nonzero, where_index, where_index_static
+from ._ops.where import where, where_grad
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Adapter",
+    "ArraySpec",
+    "Backend",
+    "BackendUnavailableError",
+    "Context",
+    "DeviceError",
+    "Event",
+    "Explanation",
+    "FallbackWarning",
+    "InvalidArgumentError",
+    "Kernel",
+    "KernelNotFoundError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "PhiError",
+    "Place",
+    "RegistrationError",
+    "Trace",
+    "VerificationError",
+    "boolean_mask",
+    "count_nonzero",
+    "define_op",
+    "explain",
+    "gather_nd",
+    "kernels",
+    "masked_scatter",
+    "masked_select",
+    "masked_select_static",
+    "options",
+    "place_of",
+    "register_adapter",
+    "register_backend",
+    "register_kernel",
+    "run",
+    "sandbox",
+    "scatter_nd",
+    "to_numpy",
+    "to_tensor",
+    "trace",
+    "where",
+    "where_grad",
+    "where_index",
+    "where_index_static",
+]
+
+# Public classes show and pickle under this name, so that internals stay free to move.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__
+
+_plugins.set_builtins(
+    {
+        "cpu": "phi_lite_cpu",
+        "cuda": "phi_lite_cuda",
+        "xpu": "phi_lite_xpu",
+        "dask": "phi_lite_dask",
+        "adapters": "phi_lite._adapters",
+    }
+)

@@ -30,7 +30,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def unwrap(self, array: Any) -> Any:
-        """The same memory as an array of some backend."""
+        """The same memory as an array of some backend, whether or not it needs a gradient."""
 
     @abstractmethod
     def wrap(self, array: Any, like: Any) -> Any:
@@ -45,11 +45,11 @@ class Adapter(ABC):
         return DEFAULT_DTYPES[kind]
 
     def stream(self, place: Place) -> Any:
-        """The handle of the library's current stream on `place`, or `None`."""
+        """The handle of the library's current stream on a device, or `None`."""
         return None
 
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
-        """A backend's array in the library's own memory, or `None` to let the backend allocate."""
+        """A device array in the library's own memory, or `None` to let the backend allocate."""
         return None
 
     def call(

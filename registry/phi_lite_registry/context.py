@@ -43,7 +43,8 @@ class Context:
         self.place = place
         #: The caller's options, in the form that `phi_lite.options(**ctx.options)` takes.
         self.options = options
-        #: The adapter of the caller's array library, which may own the stream and the memory.
+        #: The adapter of the caller's array library, which on a device may own the stream and
+        #: the memory.
         self.adapter = adapter
 
     @property

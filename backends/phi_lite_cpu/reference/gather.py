@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import phi_lite as phi
+
+from ..backend import Array
+from .arrays import bits, filled, flat, reference_kernel
+
+_REDUCERS = {"add": np.add, "min": np.minimum, "max": np.maximum}
+
+
+def _rows_at(
+    op: str, ctx: phi.Context, x: Array, index: Array, batch_dims: int, mode: str
+) -> tuple[Array, Array]:
+    """For each row of `index`: whether it is in range, and for those that are, its row of `x`."""
+    depth, count = index.shape[-1], math.prod(index.shape[:-1])
+    sizes = np.array(x.shape[batch_dims : batch_dims + depth], np.int64)
+    coordinates = flat(ctx, index, index.shape).reshape(count, depth).astype(np.int64)
+    if mode == "clip":
+        coordinates = np.where(sizes > 0, np.clip(coordinates, -sizes, sizes - 1), coordinates)
+    is_bad = (coordinates < -sizes) | (coordinates >= sizes)
+    if mode != "fill" and is_bad.any():
+        first = int(is_bad.argmax())
+        position = [first // math.prod(index.shape[a + 1 :]) % n for a, n in enumerate(index.shape)]
+        value, axis = coordinates.item(first), batch_dims + position[-1]
+        raise phi.OutOfRangeError.at(op, position, value, axis, x.shape[axis])
+    rows = np.arange(count) // max(1, math.prod(index.shape[batch_dims:-1]))  # the batch
+    for axis, size in enumerate(sizes):
+        rows = rows * size + coordinates[:, axis] % max(1, size)
+    is_valid = np.asarray(~is_bad.any(axis=1))
+    return is_valid, rows[is_valid]
+
+
+def _as_rows(values: Array, shape: tuple[int, ...], leading_axes: int) -> Array:
+    return values.reshape(math.prod(shape[:leading_axes]), math.prod(shape[leading_axes:]))
+
+
+@reference_kernel
+def gather_nd(
+    ctx: phi.Context, x: Array, index: Array, *, batch_dims: int, mode: str, fill_value: np.generic
+) -> Array:
+    indexed = batch_dims + index.shape[-1]
+    out = filled(ctx, index.shape[:-1] + x.shape[indexed:], fill_value)
+    is_valid, rows = _rows_at("gather_nd", ctx, x, index, batch_dims, mode)
+    table = _as_rows(flat(ctx, x, x.shape), x.shape, indexed)
+    bits(_as_rows(out, out.shape, index.ndim - 1))[is_valid] = bits(table)[rows]
+    return out
+
+
+@reference_kernel
+def scatter_nd(
+    ctx: phi.Context,
+    x: Array,
+    index: Array,
+    updates: Array,
+    *,
+    reduce: str,
+    batch_dims: int,
+    mode: str,
+) -> Array:
+    indexed = batch_dims + index.shape[-1]
+    out = filled(ctx, x.shape, x)
+    is_valid, rows = _rows_at("scatter_nd", ctx, x, index, batch_dims, mode)
+    shape = index.shape[:-1] + x.shape[indexed:]
+    values = _as_rows(flat(ctx, updates, shape), shape, index.ndim - 1)[is_valid]
+    table = _as_rows(out, x.shape, indexed)
+    if reduce == "set":
+        hit, from_end = np.unique(rows[::-1], return_index=True)  # the last of duplicates wins
+        bits(table)[hit] = bits(values)[::-1][from_end]
+        return out
+    hit, slots = np.unique(rows, return_inverse=True)
+    totals = _widened(table[hit])
+    _REDUCERS[reduce].at(totals, slots, _widened(values))
+    table[hit] = totals.astype(x.dtype)
+    return out
+
+
+def _widened(values: Array) -> Array:
+    """16-bit floats accumulate in float32, and any true byte counts as 1."""
+    if values.dtype == bool:
+        return np.asarray(bits(values) != 0)
+    return values.astype(np.float32) if values.dtype.name.endswith("float16") else values

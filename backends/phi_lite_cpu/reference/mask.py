@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import phi_lite as phi
+
+from ..backend import Array
+from .arrays import bits, broadcast_shape, filled, flat, reference_kernel, truth
+
+
+def _selected(ctx: phi.Context, x: Array, mask: Array) -> Array:
+    shape = broadcast_shape(x, mask)
+    return bits(flat(ctx, x, shape))[truth(flat(ctx, mask, shape))].view(x.dtype)
+
+
+@reference_kernel
+def masked_select(ctx: phi.Context, x: Array, mask: Array) -> Array:
+    return _selected(ctx, x, mask).copy()
+
+
+@reference_kernel
+def masked_select_static(
+    ctx: phi.Context, x: Array, mask: Array, *, size: int, fill_value: np.generic
+) -> tuple[Array, Array]:
+    out = filled(ctx, (size,), fill_value)
+    values = _selected(ctx, x, mask)
+    bits(out)[: len(values)] = bits(values)[:size]
+    return out, np.array(len(values), np.int64)
+
+
+@reference_kernel
+def boolean_mask(ctx: phi.Context, x: Array, mask: Array, *, axis: int) -> Array:
+    before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
+    kept = np.flatnonzero(truth(mask))
+    out: Array = ctx.empty((*before, len(kept), *after), x.dtype)
+    rows = flat(ctx, x, x.shape).reshape(math.prod(before), mask.size, math.prod(after))
+    bits(out)[...] = bits(rows)[:, kept].reshape(out.shape)
+    return out
+
+
+@reference_kernel
+def masked_scatter(ctx: phi.Context, x: Array, mask: Array, source: Array, *, exact: bool) -> Array:
+    out = filled(ctx, broadcast_shape(x, mask), x)
+    places = np.flatnonzero(truth(flat(ctx, mask, out.shape)))
+    if exact and len(places) != source.size:
+        raise phi.InvalidArgumentError(
+            f"masked_scatter: mask has {len(places)} true places but source has {source.size} "
+            "elements. Make them equal, or pass exact=False."
+        )
+    values = flat(ctx, source, source.shape)[: len(places)]
+    bits(out).reshape(-1)[places[: len(values)]] = bits(values)
+    return out

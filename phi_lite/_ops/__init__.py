@@ -1,0 +1,1 @@
+"""What each op means: its schema and its typed function."""

@@ -1,0 +1,50 @@
+"""Checks of attribute values that several ops share."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.errors import InvalidArgumentError
+
+
+def integer(op: str, name: str, value: Any) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise InvalidArgumentError(f"{op}: {name} must be an integer, not {reprlib.repr(value)}.")
+
+
+def flag(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidArgumentError(f"{op}: {name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def choice(op: str, name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidArgumentError(
+            f"{op}: {name} must be one of {', '.join(map(repr, choices))}, not {value!r}."
+        )
+
+
+def axis_of(op: str, value: Any, rank: int) -> int:
+    """The non-negative form of an axis of `x`."""
+    axis = integer(op, "axis", value)
+    if not -rank <= axis < rank:
+        way_out = f"Use {-rank} to {rank - 1}." if rank else "Leave it out."
+        raise InvalidArgumentError(f"{op}: axis is {axis}, but x has rank {rank}. {way_out}")
+    return axis % rank
+
+
+def static_size(op: str, value: Any) -> int:
+    size = integer(op, "size", value)
+    if not 0 <= size < 2**63:
+        raise InvalidArgumentError(f"{op}: size is {size}. Use 0 or more, within 64 bits.")
+    return size

@@ -1,0 +1,157 @@
+"""Ops that read or write at coordinates."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from phi_lite_registry.dtypes import DType, kind_of, name_of
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.registration import define_op
+from phi_lite_registry.schema import ArraySpec, Shape, Tolerance
+
+from .attributes import choice, integer
+from .entry import Array, ArrayT, Literals, Mode, runner
+from .promotion import fill_value_as, index_dtype, written_dtype
+from .shapes import may_match, require_broadcasts_to, require_countable
+
+# Backends may add in different orders. The 16-bit floats may then differ in their last bit.
+_SUM_TOLERANCES = {
+    "float16": (2e-3, 1e-3),
+    "bfloat16": (1.6e-2, 1e-2),
+    "float32": (1e-4, 1e-4),
+    "complex64": (1e-4, 1e-4),
+    "float64": (1e-10, 1e-10),
+    "complex128": (1e-10, 1e-10),
+}
+
+
+def gather_nd(
+    x: ArrayT | Literals,
+    index: Array | Literals,
+    *,
+    batch_dims: int = 0,
+    mode: Mode = "raise",
+    fill_value: complex = 0,
+) -> ArrayT:
+    """The elements or slices of `x` at the coordinates along the last axis of `index`.
+
+    With `k = index.shape[-1]` the result has shape `index.shape[:-1] + x.shape[batch_dims + k:]`.
+    Negative coordinates count from the end. One outside its axis raises `OutOfRangeError`, takes
+    the nearest element (`"clip"`) or gives `fill_value` (`"fill"`).
+    """
+    result: ArrayT = runner()(
+        "gather_nd", x, index, batch_dims=batch_dims, mode=mode, fill_value=fill_value
+    )
+    return result
+
+
+def _gathered_shape(op: str, x: ArraySpec, index: ArraySpec, batch_dims: int) -> Shape:
+    depth = index.shape[-1]
+    if depth is None:
+        raise InvalidArgumentError(f"{op}: the size of the last axis of index must be known.")
+    return require_countable(op, index.shape[:-1] + x.shape[batch_dims + depth :])
+
+
+def _check_index(
+    op: str, x: ArraySpec, index: ArraySpec, batch_dims: Any, mode: Any
+) -> dict[str, Any]:
+    dtype = index_dtype(op, index)
+    choice(op, "mode", mode, ("raise", "clip", "fill"))
+    if not index.shape:
+        raise InvalidArgumentError(
+            f"{op}: index is 0-d, but its last axis must hold the coordinates. Pass [index]."
+        )
+    batch_dims = integer(op, "batch_dims", batch_dims)
+    most = min(len(index.shape) - 1, len(x.shape))
+    shapes = f"x has shape {x.shape} and index has shape {index.shape}"
+    if not 0 <= batch_dims <= most:
+        raise InvalidArgumentError(f"{op}: batch_dims is {batch_dims}; {shapes}. Use 0 to {most}.")
+    if not may_match(x.shape[:batch_dims], index.shape[:batch_dims]):
+        raise InvalidArgumentError(
+            f"{op}: the batch axes differ: {shapes}, and their first {batch_dims} must be equal."
+        )
+    depth, axes = index.shape[-1], len(x.shape) - batch_dims
+    if depth is not None and depth > axes:
+        raise InvalidArgumentError(
+            f"{op}: index gives {depth} coordinates for each place, but x has only {axes} axes to "
+            f"index: {shapes}. For a list of rows, pass index[..., None]."
+        )
+    return {"index": dtype, "batch_dims": batch_dims}
+
+
+def _check_gather(
+    x: ArraySpec, index: ArraySpec, *, batch_dims: Any, mode: Any, fill_value: Any
+) -> dict[str, Any]:
+    op = "gather_nd"
+    checked = _check_index(op, x, index, batch_dims, mode)
+    if index.shape[-1] is not None:
+        _gathered_shape(op, x, index, checked["batch_dims"])
+    return {**checked, "fill_value": fill_value_as(op, fill_value, x.dtype)}
+
+
+define_op(
+    "gather_nd",
+    inputs=["x", "index"],
+    attrs={"batch_dims": 0, "mode": "raise", "fill_value": 0},
+    check=_check_gather,
+    infer=lambda x, index, *, batch_dims, mode, fill_value: ArraySpec(
+        _gathered_shape("gather_nd", x, index, batch_dims), x.dtype
+    ),
+    doc=gather_nd.__doc__ or "",
+)
+
+
+def scatter_nd(
+    x: ArrayT | Literals,
+    index: Array | Literals,
+    updates: ArrayT | Literals,
+    *,
+    reduce: Literal["set", "add", "min", "max"] = "set",
+    batch_dims: int = 0,
+    mode: Mode = "raise",
+) -> ArrayT:
+    """A copy of `x` with `updates` written at `index`, which is read as in `gather_nd`.
+
+    `updates` broadcasts to the shape that `gather_nd` would give. Under `"set"` the last of
+    duplicates wins, and `mode="fill"` skips what is out of range. One backend gives the same
+    bits on every run.
+    """
+    result: ArrayT = runner()(
+        "scatter_nd", x, index, updates, reduce=reduce, batch_dims=batch_dims, mode=mode
+    )
+    return result
+
+
+def _check_scatter(
+    x: ArraySpec, index: ArraySpec, updates: ArraySpec, *, reduce: Any, batch_dims: Any, mode: Any
+) -> dict[str, Any]:
+    op = "scatter_nd"
+    checked = _check_index(op, x, index, batch_dims, mode)
+    choice(op, "reduce", reduce, ("set", "add", "min", "max"))
+    if (reduce, kind_of(x.dtype)) in (("add", "b"), ("min", "c"), ("max", "c")):
+        way_out = 'Use reduce="max", or cast x' if reduce == "add" else "Cast x to a real dtype"
+        raise InvalidArgumentError(
+            f"{op}: reduce={reduce!r} has no meaning for x of dtype {x.dtype}. {way_out}."
+        )
+    if index.shape[-1] is not None:
+        target = _gathered_shape(op, x, index, checked["batch_dims"])
+        require_broadcasts_to(op, "updates", updates.shape, "the shape that index selects", target)
+    return {**checked, "updates": written_dtype(op, "updates", updates, x)}
+
+
+def _scatter_tolerance(dtype: DType, *, reduce: str, **_: Any) -> Tolerance | None:
+    if reduce == "set" or kind_of(dtype) not in "fc":
+        return None
+    # A minimum or maximum is exact, but may be either zero or any of several NaNs.
+    return _SUM_TOLERANCES[name_of(dtype)] if reduce == "add" else (0.0, 0.0)
+
+
+define_op(
+    "scatter_nd",
+    inputs=["x", "index", "updates"],
+    attrs={"reduce": "set", "batch_dims": 0, "mode": "raise"},
+    check=_check_scatter,
+    infer=lambda x, index, updates, **_: ArraySpec(x.shape, x.dtype),
+    tolerance=_scatter_tolerance,
+    doc=scatter_nd.__doc__ or "",
+)

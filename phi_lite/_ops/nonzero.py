@@ -1,0 +1,100 @@
+"""Ops that find or count the true elements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.registration import define_op
+from phi_lite_registry.schema import ArraySpec
+
+from .attributes import axis_of, static_size
+from .entry import Array, Literals, runner
+from .promotion import INT64, fill_value_as
+
+
+def where_index(condition: Array | Literals) -> Any:
+    """The coordinates of the true elements in row-major order: int64, shape `(n, rank)`.
+
+    An element is true if it is not zero, so NaN is and `-0.0` is not.
+    """
+    return runner()("where_index", condition)
+
+
+define_op(
+    "where_index",
+    inputs=["condition"],
+    infer=lambda condition: ArraySpec((None, len(condition.shape)), INT64),
+    doc=where_index.__doc__ or "",
+)
+
+
+def where_index_static(
+    condition: Array | Literals, *, size: int, fill_value: int | None = None
+) -> tuple[Any, Any]:
+    """`(indices, count)`: `where_index` cut or padded to `size` rows, and the true count.
+
+    It never waits for the host. By default a padding row is `condition.shape`, one past each
+    axis, which `mode="fill"` skips and `mode="raise"` catches.
+    """
+    result: tuple[Any, Any] = runner()(
+        "where_index_static", condition, size=size, fill_value=fill_value
+    )
+    return result
+
+
+def _check_static(condition: ArraySpec, *, size: Any, fill_value: Any) -> dict[str, Any]:
+    op = "where_index_static"
+    if not condition.shape:
+        raise InvalidArgumentError(
+            f"{op}: condition is 0-d, so it has no axis to pad. Reshape it to (1,)."
+        )
+    padding = condition.shape
+    if fill_value is not None:
+        padding = (int(fill_value_as(op, fill_value, INT64)),) * len(padding)
+    return {"size": static_size(op, size), "fill_value": padding}
+
+
+define_op(
+    "where_index_static",
+    inputs=["condition"],
+    outputs=["indices", "count"],
+    attrs={"size": ..., "fill_value": None},
+    check=_check_static,
+    infer=lambda condition, *, size, fill_value: (
+        ArraySpec((size, len(condition.shape)), INT64),
+        ArraySpec((), INT64),
+    ),
+    doc=where_index_static.__doc__ or "",
+)
+
+
+def count_nonzero(x: Array | Literals, *, axis: int | tuple[int, ...] | None = None) -> Any:
+    """How many elements are true, over `axis` or over all, as an int64 array.
+
+    The result stays on the place of `x`, so the call does not wait for the host.
+    """
+    return runner()("count_nonzero", x, axis=axis)
+
+
+def _check_count(x: ArraySpec, *, axis: Any) -> dict[str, Any]:
+    rank = len(x.shape)
+    if axis is None:
+        return {"axis": tuple(range(rank))}
+    given = axis if isinstance(axis, tuple | list) else (axis,)
+    axes = sorted(axis_of("count_nonzero", one, rank) for one in given)
+    if len(set(axes)) != len(axes):
+        raise InvalidArgumentError(f"count_nonzero: axis {axis} repeats an axis. Name each once.")
+    return {"axis": tuple(axes)}
+
+
+define_op(
+    "count_nonzero",
+    inputs=["x"],
+    attrs={"axis": None},
+    check=_check_count,
+    infer=lambda x, *, axis: ArraySpec(
+        tuple(size for position, size in enumerate(x.shape) if position not in axis), INT64
+    ),
+    doc=count_nonzero.__doc__ or "",
+)

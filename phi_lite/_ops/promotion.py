@@ -1,0 +1,85 @@
+"""Dtype rules that several ops share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.dtypes import DType, kind_of, name_of
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.literals import scalar_as
+from phi_lite_registry.schema import ArraySpec
+
+BOOL: DType = np.dtype("bool")
+INT64: DType = np.dtype("int64")
+_FAMILIES = {"b": "bool", "i": "integer", "u": "integer", "f": "inexact", "c": "inexact"}
+
+
+def is_empty_list(spec: ArraySpec) -> bool:
+    """An empty list has no dtype of its own, and takes the one that is wanted."""
+    return spec.origin == "list" and 0 in spec.shape
+
+
+def mask_dtype(op: str, name: str, mask: ArraySpec) -> DType:
+    if mask.dtype != BOOL and not is_empty_list(mask):
+        raise InvalidArgumentError(
+            f"{op}: {name} must have dtype bool, not {mask.dtype}. Pass `{name} != 0`."
+        )
+    return BOOL
+
+
+def index_dtype(op: str, index: ArraySpec) -> DType:
+    if kind_of(index.dtype) not in "iu" and not is_empty_list(index):
+        way_out = "For a mask, use boolean_mask" if index.dtype == BOOL else "Cast it to int64"
+        raise InvalidArgumentError(
+            f"{op}: index must have an integer dtype, not {index.dtype}. {way_out}."
+        )
+    return index.dtype if name_of(index.dtype) == "int32" else INT64
+
+
+def promote(first: DType, second: DType) -> DType | None:
+    """By the Array API standard's table, plus the 16-bit floats. `None` where it is silent."""
+    if first == second:
+        return first
+    family = _FAMILIES.get(kind_of(first))
+    if family is None or family != _FAMILIES.get(kind_of(second)):
+        return None
+    if family == "inexact":
+        first, second = (np.dtype("float32") if d.itemsize == 2 else d for d in (first, second))
+    result = np.promote_types(first, second)
+    return result if _FAMILIES[result.kind] == family else None  # signed with uint64
+
+
+def common_dtype(op: str, x: ArraySpec, y: ArraySpec) -> DType:
+    """The dtype in which `x` and `y` meet. A scalar takes the array's."""
+    firm = [spec for spec in (x, y) if spec.origin != "scalar" and not is_empty_list(spec)]
+    if not firm:
+        scalars = [spec.default_dtype for spec in (x, y) if spec.default_dtype is not None]
+        return max(scalars or [x.dtype], key=lambda dtype: "bifc".index(kind_of(dtype)))
+    result = promote(firm[0].dtype, firm[-1].dtype)
+    if result is None:
+        x_is_wider = "?biufc".index(kind_of(x.dtype)) > "?biufc".index(kind_of(y.dtype))
+        cast = f"y.astype('{x.dtype}')" if x_is_wider else f"x.astype('{y.dtype}')"
+        raise InvalidArgumentError(
+            f"{op}: x is {x.dtype} and y is {y.dtype}, a mix on which array libraries "
+            f"disagree. Cast one first, as in {cast}."
+        )
+    return result
+
+
+def written_dtype(op: str, name: str, values: ArraySpec, x: ArraySpec) -> DType:
+    """The dtype of `x`, which `values` must promote to. Numbers and lists go by value."""
+    promoted = promote(values.dtype, x.dtype)
+    if values.origin == "array" and (promoted is None or promoted != x.dtype):
+        raise InvalidArgumentError(
+            f"{op}: {name} is {values.dtype}, which does not promote to the {x.dtype} of x. "
+            f"Cast it first, as in {name}.astype('{x.dtype}')."
+        )
+    return x.dtype
+
+
+def fill_value_as(op: str, fill_value: object, dtype: DType) -> Any:
+    if kind_of(dtype) == "?":
+        return fill_value  # selection will say that there is no kernel
+    return scalar_as(op, "fill_value", fill_value, dtype)[()]

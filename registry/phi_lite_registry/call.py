@@ -1,0 +1,73 @@
+"""Dispatch rules 1 and 2: check a call, and find its key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from . import table
+from .backend import Backend
+from .dtypes import DType, name_of
+from .errors import InvalidArgumentError, KernelNotFoundError, did_you_mean
+from .kernel import call_problem
+from .operands import Description, common_place, owner_of, spec_of
+from .place import Place
+from .schema import ArraySpec, Schema
+
+
+class Call(NamedTuple):
+    """A checked call, without its data."""
+
+    op: str
+    schema: Schema | None
+    backend: Backend
+    place: Place
+    key_dtype: DType
+    #: The inputs and attributes as a kernel is to get them.
+    specs: tuple[ArraySpec, ...]
+    attrs: dict[str, Any]
+
+    @property
+    def dtype_name(self) -> str:
+        return name_of(self.key_dtype)
+
+
+def require_op(op: object) -> None:
+    if not isinstance(op, str):
+        raise InvalidArgumentError(
+            f"The op's name comes first, as in run('where_index', x); got {type(op).__name__}."
+        )
+    if op not in table.schemas and op not in table.kernels:
+        hint = did_you_mean(op, table.op_names()) or " `phi-lite list` shows the ops."
+        raise KernelNotFoundError(f"There is no op {op!r}.{hint}")
+
+
+def check_call(op: str, descriptions: Sequence[Description], attrs: Mapping[str, Any]) -> Call:
+    require_op(op)
+    schema = table.schemas.get(op)
+    backend, place = common_place(op, descriptions)
+    specs = tuple(map(spec_of, descriptions))
+    if schema is not None:
+        specs, checked_attrs = schema.normalise(specs, attrs)
+        key = specs[schema.inputs.index(schema.key)]
+    else:
+        _check_without_schema(op, specs, attrs)
+        checked_attrs = dict(attrs)
+        key = next((spec for spec in specs if spec.origin == "array"), specs[0])
+    return Call(op, schema, backend, place, key.dtype, specs, checked_attrs)
+
+
+def _check_without_schema(op: str, specs: Sequence[ArraySpec], attrs: Mapping[str, Any]) -> None:
+    for name, value in attrs.items():
+        if owner_of(value) not in ("scalar", "list", "unknown"):
+            raise InvalidArgumentError(
+                f"{op}: the array {name} was passed by keyword, where it would escape dispatch. "
+                "Pass it by position, or name the inputs with define_op."
+            )
+    if not specs:
+        raise InvalidArgumentError(f"{op}: there is no input to pick a kernel by. Pass an array.")
+    problem = None
+    for kernel in table.kernels.get(op, ()):
+        if (problem := call_problem(kernel, len(specs), attrs)) is None:
+            return
+    raise InvalidArgumentError(f"{op}: got {len(specs)} inputs and {list(attrs)}, but {problem}.")

@@ -1,0 +1,144 @@
+"""`run`: adapt the arrays, find the cached plan, carry it out, adapt back."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import plugins, table, tracing
+from .adapter import Adapter
+from .errors import InvalidArgumentError
+from .operands import describe, input_name, owner_of, owners
+from .options import current_options, overrides
+from .plan import Plan, make_plan, map_outputs
+
+# Shapes are part of a signature, so that checks are cached too; the limit bounds their memory.
+_PLAN_LIMIT = 2048
+_plans: dict[Hashable, Plan] = {}
+table.on_change(_plans.clear)
+
+
+def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
+    """Run `op` with the kernel that the place and dtype of `inputs` select.
+
+    The result is the same kind of array as the inputs, on the same place.
+    """
+    if attrs:
+        inputs, attrs = bind(op, inputs, attrs)
+    adapter = adapter_of(inputs)
+    if adapter is not None:
+        return adapter.call(op, inputs, attrs, partial(_run_foreign, adapter))
+    plan, values = plan_for(op, inputs, attrs, None)
+    return plan.run(*values)
+
+
+def bind(
+    op: str, inputs: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    plugins.load()
+    schema = table.schemas.get(op) if isinstance(op, str) else None
+    return schema.bind(inputs, keywords) if schema else (inputs, keywords)
+
+
+def adapter_of(inputs: Sequence[Any]) -> Adapter | None:
+    for value in inputs:
+        owner = owners.get(type(value)) or owner_of(value)
+        if Adapter in type(owner).__mro__:  # `isinstance` is slow on abstract classes
+            return owner  # type: ignore[return-value]
+    return None
+
+
+def plan_for(
+    op: str, inputs: Sequence[Any], attrs: dict[str, Any], adapter: Adapter | None
+) -> tuple[Plan, list[Any]]:
+    """The plan for a call on backends' own arrays, and the inputs to run it on."""
+    generation = table.generation
+    values, descriptions = describe(op if isinstance(op, str) else "run", inputs, adapter)
+    try:
+        frozen = (*attrs, *map(_freeze, attrs.values())) if attrs else ()
+        key = op, descriptions, frozen, overrides.get(), adapter
+        return _plans[key], values
+    except KeyError:
+        is_cacheable = True
+    except TypeError:
+        is_cacheable = False
+    plugins.load()
+    plan = make_plan(op, descriptions, attrs, current_options(), adapter)
+    if is_cacheable:
+        table.remember(_plans, key, plan, generation, _PLAN_LIMIT)
+    return plan, values
+
+
+def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any], Any]:
+    """The inputs with the adapter's arrays viewed as backends' own, and the first of those."""
+    arrays = []
+    first = None
+    for value in inputs:
+        owner = owners.get(type(value)) or owner_of(value)
+        if owner is adapter:
+            first = value if first is None else first
+            value = adapter.unwrap(value)
+        elif not isinstance(owner, str) and type(value) is not np.ndarray:
+            raise InvalidArgumentError(
+                f"{op}: {input_name(op, len(arrays))} is a {owner.name} array, in a call on "
+                f"{adapter.name} arrays. Convert the inputs to one library first."
+            )
+        arrays.append(value)
+    return arrays, first
+
+
+def _run_foreign(adapter: Adapter, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+    arrays, like = unwrap(op, adapter, inputs)
+    for array in arrays:
+        if type(array) is not np.ndarray:
+            plan, values = plan_for(op, arrays, attrs, adapter)
+            result = plan.run(*values)
+            break
+    else:  # the library has no say in a call on host arrays alone
+        result = run(op, *arrays, **attrs)
+    if type(result) is np.ndarray:
+        return adapter.wrap(result, like)
+    return map_outputs(lambda output: adapter.wrap(output, like), result)
+
+
+def _freeze(value: Any) -> Hashable:
+    """A key that tells 1 from True and 0.0 from -0.0. Mutable values raise `TypeError`."""
+    kind = type(value)
+    if kind is str or value is None:
+        return value  # type: ignore[no-any-return]
+    if kind is tuple:
+        return kind, *map(_freeze, value)
+    if kind is int or kind is bool:
+        return kind, value
+    if kind is float or kind is complex:
+        return kind, struct.pack("dd", value.real, value.imag)
+    if isinstance(value, np.generic):
+        return value.dtype, value.tobytes()
+    raise TypeError
+
+
+def _shortcut(op: str, /, *inputs: Any, **attrs: Any) -> object:
+    """What the native cache is to remember for a call on plain NumPy arrays and numbers."""
+    if attrs and len(bind(op, inputs, attrs)[0]) != len(inputs):
+        return None  # it passes on the positional inputs alone
+    return plan_for(op, inputs, attrs, None)[0].shortcut()
+
+
+def _fastest_run() -> Any:
+    try:
+        from . import _fastpath
+    except ImportError:  # installed without a compiler
+        return python_run
+    _fastpath.connect(python_run, _shortcut, overrides, tracing.open_traces, np.ndarray)
+    table.on_change(_fastpath.clear)
+    return _fastpath.run
+
+
+if TYPE_CHECKING:
+    run = python_run
+else:
+    run = _fastest_run()

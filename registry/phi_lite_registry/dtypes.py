@@ -1,0 +1,109 @@
+"""Dtype names, in every spelling that the array libraries use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from .errors import InvalidArgumentError, did_you_mean
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+DType: TypeAlias = np.dtype[Any]
+
+ALL_DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+)
+#: What NumPy makes of a Python number, by kind.
+DEFAULT_DTYPES: dict[str, DType] = {
+    "b": np.dtype("bool"),
+    "i": np.dtype("int64"),
+    "f": np.dtype("float64"),
+    "c": np.dtype("complex128"),
+}
+_UNSIZED = {
+    "int": "'int32' or 'int64'",
+    "long": "'int32' or 'int64'",
+    "uint": "'uint32' or 'uint64'",
+    "float": "'float32' or 'float64'",
+    "complex": "'complex64' or 'complex128'",
+}
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: DType) -> str:
+    """`dtype.name`, which NumPy takes microseconds to build."""
+    return dtype.name
+
+
+def kind_of(dtype: DType) -> str:
+    """`b`, `i`, `u`, `f` or `c` for the supported dtypes, and `?` for the rest."""
+    name = name_of(dtype)
+    if name not in ALL_DTYPES:
+        return "?"
+    return "f" if name == "bfloat16" else dtype.kind
+
+
+def canonical_name(dtype: Any) -> str:
+    """The name in `ALL_DTYPES` of a string or of a NumPy, CuPy or torch dtype."""
+    if dtype is int or dtype is float or dtype is complex:
+        dtype = dtype.__name__
+    if isinstance(dtype, str) and dtype in _UNSIZED:
+        raise InvalidArgumentError(
+            f"dtype {dtype!r} has no size that C++ and NumPy agree on. Write {_UNSIZED[dtype]}."
+        )
+    name = dtype if isinstance(dtype, str) and dtype in ALL_DTYPES else _spelled_name(dtype)
+    if name not in ALL_DTYPES:
+        raise InvalidArgumentError(
+            f"dtype {dtype!r} is not supported.{did_you_mean(name, ALL_DTYPES)} "
+            f"The dtypes are: {', '.join(ALL_DTYPES)}."
+        )
+    return name
+
+
+def _spelled_name(dtype: Any) -> str:
+    if dtype is None:  # NumPy would read it as float64
+        return "None"
+    try:
+        return name_of(np.dtype(dtype))
+    except (TypeError, ValueError, SyntaxError):
+        return str(dtype).rpartition(".")[2]  # "torch.float32"
+
+
+def canonical_names(dtypes: Any) -> tuple[str, ...]:
+    """One dtype, several or `"all"`, as names in the order of `ALL_DTYPES`."""
+    if isinstance(dtypes, str) and dtypes == "all":
+        return ALL_DTYPES
+    several = isinstance(dtypes, Iterable) and not isinstance(dtypes, str | type)
+    names = {canonical_name(dtype) for dtype in (dtypes if several else [dtypes])}
+    return tuple(name for name in ALL_DTYPES if name in names)
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The native-endian NumPy dtype for any spelling of a supported one."""
+    return _dtype_named(name_of(dtype) if isinstance(dtype, np.dtype) else canonical_name(dtype))
+
+
+@lru_cache(maxsize=64)
+def _dtype_named(name: str) -> DType:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(canonical_name(name))
+
+
+def cast_host_array(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """An aligned copy as `dtype`, in which broadcast axes stay broadcast."""
+    stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    with np.errstate(all="ignore"):
+        values = stored.astype(dtype)
+    if name_of(array.dtype) == "uint64" and name_of(dtype) == "int64":
+        # Wrapped around, a huge index would pass for one that counts from the end.
+        np.copyto(values, np.iinfo(np.int64).max, where=values < 0)
+    return values if values.shape == array.shape else np.broadcast_to(values, array.shape)

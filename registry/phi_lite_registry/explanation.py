@@ -1,0 +1,137 @@
+"""Answers "which kernels are there?" and "which would run, and why?"."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from . import plugins, selection, table, tracing
+from .backend import Backend
+from .call import require_op
+from .dispatch import adapter_of, bind, plan_for, unwrap
+from .kernel import Kernel, is_conditional
+from .options import current_options
+from .place import HOST
+from .plan import Plan
+from .registration import backend_name
+
+
+class Candidate(NamedTuple):
+    kernel: Kernel
+    #: Why it lost; `None` for the winner.
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What `explain` found. Its `str` lists each candidate and why it lost."""
+
+    #: The record that would run, or `None` if the call would raise `KernelNotFoundError`.
+    kernel: Kernel | None
+    #: Whether it would run by way of the CPU.
+    fallback: bool
+    _op: str
+    _place: str
+    _dtype: str
+    _candidates: tuple[Candidate, ...]
+    #: The way out if nothing runs, or the condition on which the winner does.
+    _note: str | None
+
+    def __str__(self) -> str:
+        outcome = "no kernel" if self.kernel is None else "runs"
+        outcome = "falls back to the CPU" if self.fallback else outcome
+        lines = [f"{self._op} on {self._place} for {self._dtype}: {outcome}"]
+        for kernel, reason in self._candidates:
+            lines.append(f"  wins  {kernel}" if reason is None else f"  loses {kernel}: {reason}")
+        return "\n".join([*lines, f"  {self._note}"] if self._note else lines)
+
+    __repr__ = __str__
+
+
+def kernels(op: str | None = None, backend: str | None = None) -> list[Kernel]:
+    """The registered kernels, by op, backend and falling priority."""
+    plugins.load()
+    name = None if backend is None else backend_name(str(backend))
+    found = [k for k in table.all_kernels() if op in (None, k.op) and name in (None, k.backend)]
+    return sorted(found, key=lambda k: (k.op, k.backend, -k.priority, k.source))
+
+
+def explain(op: str, /, *inputs: Any, **attrs: Any) -> Explanation:
+    """Say which kernel `run` would pick for this call, and why. No kernel runs."""
+    inputs, attrs = bind(op, inputs, attrs)
+    adapter = adapter_of(inputs)
+    arrays = unwrap(op, adapter, inputs)[0] if adapter else inputs
+    plan, values = plan_for(op, arrays, attrs, adapter)
+    call = plan.call
+
+    def pick(backend: str, tiers: selection.Tiers) -> Kernel | None:
+        if (certain := selection.certain_winner(tiers)) or not tiers:
+            return certain
+        with tracing.paused(), plan.ctx.activate():
+            there = (plan, values) if backend == call.backend.name else plan.on_host(values)
+            return _ask_conditions(*there)
+
+    def objection(kernel: Kernel) -> str | None:
+        return selection.objection_to(kernel, call, plan.options)
+
+    place = str(call.place)
+    return _explain(op, call.backend, place, call.dtype_name, plan.options, objection, pick)
+
+
+def explain_key(op: str, backend: Backend, place: str, dtype: str) -> Explanation:
+    """Like `explain` with no arrays to go by: each kernel's condition is taken to hold."""
+    plugins.load()
+    require_op(op)
+    options = current_options()
+    found = _explain(
+        *(op, backend, place, dtype, options),
+        lambda kernel: selection.objection(kernel, dtype, {}, options),
+        lambda _, tiers: tiers[0][0] if tiers else None,
+    )
+    if found.kernel is None or not is_conditional(found.kernel):
+        return found
+    note = "The winner has a condition on the inputs; a call that it declines goes to the next."
+    return Explanation(found.kernel, found.fallback, op, place, dtype, found._candidates, note)
+
+
+def _ask_conditions(plan: Plan, values: Sequence[Any]) -> Kernel | None:
+    return selection.choose(plan.tiers, plan.prepare(values), plan.call.attrs)
+
+
+def _explain(
+    op: str,
+    backend: Backend,
+    place: str,
+    dtype: str,
+    options: Mapping[str, Any],
+    objection: Callable[[Kernel], str | None],
+    pick: Callable[[str, selection.Tiers], Kernel | None],
+) -> Explanation:
+    def winner_on(name: str) -> Kernel | None:
+        able = [kernel for kernel in selection.kernels_on(op, name) if not objection(kernel)]
+        return pick(name, selection.rank(able, options))
+
+    searched, note = [backend.name], None
+    winner = winner_on(backend.name)
+    if winner is None and (note := selection.fallback_obstacle(backend, options)) is None:
+        searched.append(HOST)
+        winner = winner_on(HOST)
+        note = None if winner else selection.NOTHING_TO_FALL_BACK_ON
+
+    def reason(kernel: Kernel) -> str | None:
+        if kernel == winner:
+            return None
+        if kernel.backend not in searched:
+            return f"the inputs are on {place}"
+        if found := objection(kernel):
+            return found
+        if winner is None or winner.backend != kernel.backend:
+            return selection.DECLINED
+        return selection.why_outranked(kernel, winner, options)
+
+    order = {name: position for position, name in enumerate(searched)}
+    listed = sorted(kernels(op), key=lambda kernel: order.get(kernel.backend, len(order)))
+    candidates = tuple(Candidate(kernel, reason(kernel)) for kernel in listed)
+    is_fallback = winner is not None and winner.backend != backend.name
+    return Explanation(winner, is_fallback, op, place, dtype, candidates, note)

@@ -1,0 +1,104 @@
+"""The scalar rule: how Python numbers and lists take an array's dtype."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .dtypes import DType, kind_of, name_of
+from .errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+#: A number fits the dtypes of its own rank and above.
+KIND_RANKS = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
+_FLOAT16_MAX = 65504
+
+
+def scalar_kind(value: object) -> str:
+    """`b`, `i`, `f` or `c` for a Python or NumPy number, else `?`."""
+    if isinstance(value, np.generic):
+        return kind_of(value.dtype).replace("u", "i")
+    for kind, python_type in ("b", bool), ("i", int), ("f", float), ("c", complex):
+        if isinstance(value, python_type):
+            return kind
+    return "?"
+
+
+def scalar_as(op: str, name: str, value: Any, dtype: DType) -> NDArray[Any]:
+    """The number `value` as a 0-d array of `dtype`."""
+    kind = scalar_kind(value)
+    if kind == "?":
+        raise InvalidArgumentError(
+            f"{op}: {name} must be a Python or NumPy number, not {reprlib.repr(value)}."
+        )
+    if isinstance(value, np.generic):
+        if value.dtype == dtype:
+            return np.array(value)
+        value = value.item()
+    target = _require_kind(op, name, value, kind, dtype)
+    if target in "biu":
+        _require_range(op, name, value, dtype)
+        return np.array(value, dtype)
+    if kind != "c":
+        try:
+            value = float(value)
+        except OverflowError:
+            value = math.inf if value > 0 else -math.inf
+        if -_FLOAT16_MAX <= value <= _FLOAT16_MAX:  # cannot overflow, and errstate is slow
+            return np.array(value, dtype)
+    with np.errstate(all="ignore"):
+        return np.array(value).astype(dtype)
+
+
+def list_as(op: str, name: str, values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """The array read from a list, as `dtype`, by the same rule as its numbers alone."""
+    if values.size and values.dtype != dtype:
+        target = _require_kind(op, name, values.item(0), kind_of(values.dtype), dtype)
+        if target in "biu":
+            _require_range(op, name, int(values.min()), dtype)
+            _require_range(op, name, int(values.max()), dtype)
+    with np.errstate(all="ignore"):
+        return values.astype(dtype, copy=False)
+
+
+def read_list(op: str, name: str, values: Any) -> NDArray[Any]:
+    """A nested list or tuple of numbers as an array."""
+    try:
+        array = np.array(values)
+        problem = None if kind_of(array.dtype) != "?" else "it holds more than 64-bit numbers"
+    except (TypeError, ValueError, RuntimeError) as error:
+        problem = str(error).rstrip(".")
+    if problem:
+        raise InvalidArgumentError(
+            f"{op}: {name} is {reprlib.repr(values)}, which is no array: {problem}. "
+            "Pass an array, or lists of numbers with equal lengths."
+        )
+    return array
+
+
+def _require_kind(op: str, name: str, value: object, kind: str, dtype: DType) -> str:
+    target = kind_of(dtype)
+    if target == "?" or KIND_RANKS[kind] > KIND_RANKS[target]:
+        wider = "complex64" if kind == "c" else "float32"
+        raise InvalidArgumentError(
+            f"{op}: {name} holds {value!r}, which {name_of(dtype)} cannot take. "
+            f"Cast the array first, as in .astype('{wider}'), or pass a value of its kind."
+        )
+    return target
+
+
+def _require_range(op: str, name: str, value: int, dtype: DType) -> None:
+    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+    low = -(1 << bits - 1) if dtype.kind == "i" else 0
+    high = low + (1 << bits) - 1
+    if not low <= value <= high:
+        shown = value if abs(value) < 1 << 256 else f"an integer of {value.bit_length()} bits"
+        raise InvalidArgumentError(
+            f"{op}: {name} holds {shown}, outside the range of {name_of(dtype)}, {low} to {high}. "
+            "Pass a value in that range, or cast the array to a wider dtype."
+        )

@@ -1,0 +1,144 @@
+"""Recognises a call's inputs: whose arrays they are, where they live, their shape and dtype."""
+
+from __future__ import annotations
+
+import reprlib
+import sys
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import plugins, table
+from .adapter import Adapter
+from .backend import Backend
+from .dtypes import DEFAULT_DTYPES, DType
+from .errors import BackendUnavailableError, InvalidArgumentError
+from .literals import read_list, scalar_kind
+from .place import HOST, Place
+from .schema import ArraySpec, Shape
+
+Owner: TypeAlias = Backend | Adapter | Literal["scalar", "list", "subclass", "unknown"]
+#: All that a decision may depend on: (backend or origin, device, shape, dtype, extra).
+#: `extra` is whether an array needs a copy, or a scalar's default dtype.
+#: A plain tuple, because one is built for each input of each call.
+Description: TypeAlias = tuple[Backend | Literal["scalar", "list"], int, Shape, DType, Any]
+
+owners: dict[type, Owner] = {}
+table.on_change(owners.clear)
+
+
+def owner_of(value: object) -> Owner:
+    owner = owners.get(type(value))
+    if owner is None:
+        plugins.load()
+        generation = table.generation
+        owner = _find_owner(value)
+        table.remember(owners, type(value), owner, generation, limit=1024)
+    return owner
+
+
+def _find_owner(value: object) -> Owner:
+    if isinstance(value, np.ndarray):
+        return host_backend() if type(value) is np.ndarray else "subclass"
+    if scalar_kind(value) != "?":
+        return "scalar"
+    if isinstance(value, list | tuple | range):
+        return "list"
+    adapters = sorted(table.adapters.values(), key=lambda one: (-one.priority, one.name))
+    candidates: list[Backend | Adapter] = [*table.backends.values(), *adapters]
+    return next((owner for owner in candidates if owner.owns(value)), "unknown")
+
+
+def host_backend() -> Backend:
+    if HOST not in table.backends:
+        reasons = [plugin.reason for plugin in plugins.all_plugins() if plugin.name == HOST]
+        raise BackendUnavailableError(f"The {HOST} backend did not load: {reasons}. Reinstall.")
+    return table.backends[HOST]
+
+
+def describe(
+    op: str, inputs: Sequence[Any], adapter: Adapter | None
+) -> tuple[list[Any], tuple[Description, ...]]:
+    """The inputs, with lists read and subclasses dropped, and a description of each."""
+    values: list[Any] = []
+    descriptions: list[Description] = []
+    for value in inputs:
+        owner = owners.get(type(value)) or owner_of(value)
+        if type(owner) is str:
+            value, description = _describe_host_value(op, len(values), value, owner, adapter)
+        else:
+            backend: Backend = owner  # type: ignore[assignment]  # adapters have unwrapped theirs
+            description = (
+                backend,
+                backend.device_of(value),
+                backend.shape_of(value),
+                backend.dtype_of(value),
+                backend.needs_copy(value),
+            )
+        values.append(value)
+        descriptions.append(description)
+    return values, tuple(descriptions)
+
+
+def _describe_host_value(
+    op: str, position: int, value: Any, owner: str, adapter: Adapter | None
+) -> tuple[Any, Description]:
+    default_dtype = DEFAULT_DTYPES.__getitem__ if adapter is None else adapter.default_dtype
+    if owner == "scalar":
+        default = default_dtype(scalar_kind(value))
+        dtype = value.dtype if isinstance(value, np.generic) else default
+        return value, ("scalar", 0, (), dtype, default)
+    name = input_name(op, position)
+    if owner == "list":
+        array = read_list(op, name, value)
+        is_default = array.dtype in DEFAULT_DTYPES.values()
+        dtype = default_dtype(array.dtype.kind) if is_default else array.dtype
+        return array, ("list", 0, array.shape, dtype, None)
+    if owner == "unknown":
+        raise InvalidArgumentError(
+            f"{op}: {name} is {reprlib.repr(value)} of type {type(value).__name__}, which is no "
+            "array, number or list. Convert it with np.asarray, or pass an attribute by keyword."
+        )
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        raise InvalidArgumentError(
+            f"{op}: {name} is a masked array, whose mask would be lost. "
+            "Pass its .filled(value) or its .data."
+        )
+    values, descriptions = describe(op, [np.asarray(value)], adapter)
+    return values[0], descriptions[0]
+
+
+def input_name(op: str, position: int) -> str:
+    names = table.schemas[op].inputs if op in table.schemas else ()
+    return names[position] if position < len(names) else f"input {position}"
+
+
+def spec_of(description: Description) -> ArraySpec:
+    owner, _, shape, dtype, extra = description
+    if isinstance(owner, str):
+        return ArraySpec(shape, dtype, owner, extra)
+    return ArraySpec(shape, dtype if dtype.isnative else dtype.newbyteorder("="))
+
+
+def common_place(op: str, descriptions: Sequence[Description]) -> tuple[Backend, Place]:
+    """The one place of the array inputs. Scalars and lists fit any."""
+    arrays = [
+        (position, owner, device)
+        for position, (owner, device, *_) in enumerate(descriptions)
+        if not isinstance(owner, str)
+    ]
+    if any(backend.accepts_host_arrays for _, backend, _ in arrays):
+        arrays = [array for array in arrays if array[1].name != HOST]
+    first, backend, device = arrays[0] if arrays else (0, host_backend(), 0)
+    place = Place(backend.name, device)
+    for position, other, other_device in arrays[1:]:
+        if other is not backend or other_device != device:
+            elsewhere = Place(other.name, other_device)
+            name, other_name = input_name(op, first), input_name(op, position)
+            moved, target = (name, elsewhere) if backend.name == HOST else (other_name, place)
+            raise InvalidArgumentError(
+                f"{op}: {name} is on {place} but {other_name} is on {elsewhere}, and arrays never "
+                f'move silently. Move {moved} with to_tensor(..., place="{target}").'
+            )
+    return backend, place

@@ -1,0 +1,108 @@
+"""Settings for the calls of one thread or task."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from types import MappingProxyType
+from typing import Any, Literal
+
+from .errors import InvalidArgumentError
+from .kernel import Kernel
+
+Overrides = tuple[tuple[str, Any], ...]
+#: What the enclosing `options` blocks set. Equal values are one object, so caches can key on it.
+overrides: ContextVar[Overrides] = ContextVar("phi_lite_options", default=())
+
+_FALLBACKS = ("warn", "allow", "error")
+_SWITCHES = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+@contextmanager
+def options(
+    *,
+    fallback: Literal["warn", "allow", "error"] | None = None,
+    variant: str | None = None,
+    kernel: Kernel | None = None,
+    threads: int | None = None,
+    verify: bool | None = None,
+) -> Iterator[None]:
+    """Change how this thread or task dispatches inside the block. `None` keeps a setting.
+
+    Args:
+        fallback: what a call does when its device has no kernel for it: go through the CPU
+            with one warning (the default), go silently, or raise.
+        variant: prefer kernels with this label, such as `"reference"`.
+        kernel: run exactly this record of `kernels()`, or raise.
+        threads: the most threads that a CPU kernel may use.
+        verify: also run the reference kernel, and raise `VerificationError` on a difference.
+    """
+    if fallback is not None:
+        _check_fallback("options: fallback", fallback)
+    if threads is not None:
+        threads = _check_threads("options: threads", threads)
+    for name, value, kind, expected in (
+        ("variant", variant, str, "a string such as 'reference'"),
+        ("kernel", kernel, Kernel, "a record from kernels()"),
+        ("verify", verify, bool, "True or False"),
+    ):
+        if value is not None and not isinstance(value, kind):
+            raise InvalidArgumentError(f"options: {name} must be {expected}, not {value!r}.")
+    given = dict(fallback=fallback, variant=variant, kernel=kernel, threads=threads, verify=verify)
+    with overriding({name: value for name, value in given.items() if value is not None}):
+        yield
+
+
+@contextmanager
+def overriding(changes: Mapping[str, Any]) -> Iterator[None]:
+    """Like `options`, unchecked, and `None` clears a setting."""
+    token = overrides.set(_intern(tuple(sorted({**dict(overrides.get()), **changes}.items()))))
+    try:
+        yield
+    finally:
+        overrides.reset(token)
+
+
+def current_options() -> Mapping[str, Any]:
+    return _with_defaults(overrides.get())
+
+
+@lru_cache(maxsize=256)
+def _intern(settings: Overrides) -> Overrides:
+    return settings
+
+
+@lru_cache(maxsize=256)
+def _with_defaults(settings: Overrides) -> Mapping[str, Any]:
+    return MappingProxyType({**_defaults(), **dict(settings)})
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    fallback = os.environ.get("PHI_LITE_FALLBACK", "").strip().lower() or "warn"
+    _check_fallback("PHI_LITE_FALLBACK", fallback)
+    threads: Any = os.environ.get("PHI_LITE_NUM_THREADS", "").strip() or None
+    if threads is not None:
+        number = int(threads) if threads.isdecimal() else threads
+        threads = _check_threads("PHI_LITE_NUM_THREADS", number)
+    switch = os.environ.get("PHI_LITE_VERIFY", "").strip().lower() or "0"
+    if switch not in _SWITCHES:
+        raise InvalidArgumentError(f"PHI_LITE_VERIFY must be 0 or 1, not {switch!r}.")
+    return dict(
+        fallback=fallback, variant=None, kernel=None, threads=threads, verify=_SWITCHES[switch]
+    )
+
+
+def _check_fallback(name: str, value: object) -> None:
+    if not isinstance(value, str) or value not in _FALLBACKS:
+        raise InvalidArgumentError(f"{name} must be 'warn', 'allow' or 'error', not {value!r}.")
+
+
+def _check_threads(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise InvalidArgumentError(f"{name} must be an integer of 1 or more, not {value!r}.")
+    return min(operator.index(value), 2**31 - 1)  # kernels may hand it to C as an int

@@ -1,0 +1,258 @@
+"""The ways into the table. Each validates first and changes the table last."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from . import plugins, table
+from .adapter import Adapter
+from .backend import INTERFACE_VERSION, Backend
+from .dtypes import canonical_names
+from .errors import InvalidArgumentError, RegistrationError
+from .kernel import Kernel, call_problem, input_names, is_conditional, same_definition
+from .schema import Schema, Tolerance
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def register_kernel(
+    name: str,
+    backend: str,
+    dtypes: Any,
+    *,
+    arg_dtypes: Mapping[str, Any] | None = None,
+    when: Callable[..., object] | None = None,
+    contiguous: bool = False,
+    variant: str | None = None,
+    priority: int = 0,
+) -> Callable[[Function], Function]:
+    """Decorate `f(ctx, *inputs, **attrs)` as a kernel of the op `name`, new or not.
+
+    `dtypes` is one dtype, several or `"all"`. The kernel is passed over unless the inputs named
+    in `arg_dtypes` have those dtypes and `when(*inputs, **attrs)` is true. With `contiguous`,
+    its inputs are in C order. Of the kernels that accept a call, the highest `priority` wins;
+    built-in ones are below 0. `variant` is a label that `options` can prefer.
+    """
+    who = f"register_kernel({name!r})"
+    _require(who, "name", name, isinstance(name, str) and bool(name), "an op's name")
+    _require(who, "backend", backend, _is_identifier(backend), "a name such as 'cpu' or 'cuda'")
+    _require(who, "when", when, when is None or callable(when), "a function or None")
+    _require(who, "contiguous", contiguous, isinstance(contiguous, bool), "True or False")
+    _require(who, "variant", variant, isinstance(variant, str | None), "a string or None")
+    _require(who, "priority", priority, type(priority) is int, "an integer")
+    _require(who, "arg_dtypes", arg_dtypes, isinstance(arg_dtypes, Mapping | None), "a dict")
+    key_dtypes = _dtype_names(who, dtypes)
+    conditions = {arg: _dtype_names(who, value) for arg, value in (arg_dtypes or {}).items()}
+
+    def decorate(function: Function) -> Function:
+        _require(who, "the kernel", function, callable(function), "a function")
+        plugins.load_builtins()
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        source = f"{code.co_filename}:{code.co_firstlineno}" if code else _caller()[1]
+        kernel = Kernel(
+            *(name, backend_name(backend), key_dtypes, variant, priority, source),
+            *(function, conditions, when, contiguous, _signature_of(function)),
+        )
+        with table.lock:
+            _require_fit(kernel, table.schemas.get(name))
+            table.put(table.kernels, name, (*_make_room(kernel), kernel))
+        return function
+
+    return decorate
+
+
+def define_op(
+    name: str,
+    *,
+    inputs: Sequence[str],
+    outputs: Sequence[str] = ("out",),
+    attrs: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    check: Callable[..., Mapping[str, Any] | None] | None = None,
+    infer: Callable[..., Any] | None = None,
+    tolerance: Tolerance | Callable[..., Tolerance | None] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    cases: Callable[..., Any] | None = None,
+    doc: str = "",
+) -> None:
+    """Give the op `name` a schema, which every backend shares.
+
+    Args:
+        inputs, outputs: their names, in order. Several outputs are returned as a tuple.
+        attrs: each attribute's default, or `...` if it must be given.
+        key: the input whose dtype picks the kernel; the first by default.
+        check: `check(*specs, **attrs)` sees an `ArraySpec` per input and raises on a bad call.
+            It may return a dict that gives inputs the dtype they must arrive in, and attributes
+            their normalised values. Its answer is cached, so it must depend on nothing else.
+        infer: `infer(*specs, **attrs)` gives an `ArraySpec` for each output of a checked call.
+        tolerance: `(rtol, atol)` if backends may differ, or `f(dtype, **attrs)` giving that or
+            `None`. By default results agree bit for bit.
+        gradient: the op's gradient, written with ops on the caller's arrays.
+        cases: the op's own cases for the conformance kit.
+        doc: the meaning, for `phi-lite show`.
+    """
+    who = f"define_op({name!r})"
+    _require(who, "name", name, isinstance(name, str) and bool(name), "an op's name")
+    _require(who, "attrs", attrs, isinstance(attrs, Mapping | None), "a dict of defaults")
+    for label, names in ("inputs", inputs), ("outputs", outputs):
+        is_list = isinstance(names, list | tuple) and all(map(_is_identifier, names))
+        _require(who, label, names, is_list and bool(names), "a list of one or more names")
+    arguments = [*inputs, *(attrs or ())]
+    are_distinct = len(set(arguments)) == len(arguments) and all(map(_is_identifier, arguments))
+    _require(who, "inputs and attrs", arguments, are_distinct, "distinct names")
+    _require(who, "key", key, key is None or key in inputs, f"one of {list(inputs)}")
+    for label, rule in dict(check=check, infer=infer, gradient=gradient, cases=cases).items():
+        _require(who, label, rule, rule is None or callable(rule), "a function or None")
+    is_pair = isinstance(tolerance, tuple) and len(tolerance) == 2
+    is_tolerance = tolerance is None or is_pair or callable(tolerance)
+    _require(who, "tolerance", tolerance, is_tolerance, "(rtol, atol), a function or None")
+    schema = Schema(
+        *(name, tuple(inputs), tuple(outputs), dict(attrs or {}), key or inputs[0]),
+        *(check, infer, tolerance, gradient, cases, inspect.cleandoc(doc), *_caller()),
+    )
+    with table.lock:
+        earlier = table.schemas.get(name)
+        if earlier is not None and earlier.module != schema.module:
+            raise RegistrationError(
+                f"{who} at {schema.source}: the op is already defined at {earlier.source}. "
+                "Choose another name, or register only a kernel for it."
+            )
+        if earlier is None:  # on a reload, the kernels are about to be replaced too
+            for kernel in table.kernels.get(name, ()):
+                _require_fit(kernel, schema)
+        table.put(table.schemas, name, schema)
+
+
+def register_backend(backend: Backend) -> None:
+    """Add a kind of device. Every op then runs on it, at first through the CPU fallback."""
+    _require_interface("register_backend", backend, Backend)
+    plugins.load_builtins()
+    with table.lock:
+        for other in table.backends.values():
+            if {backend.name, *backend.aliases} & {other.name, *other.aliases}:
+                _require_same_class("backend", backend, other)
+        table.put(table.backends, backend.name, backend)
+
+
+def register_adapter(adapter: Adapter) -> None:
+    """Let another library's arrays go into every op, and come back as the same kind."""
+    _require_interface("register_adapter", adapter, Adapter)
+    plugins.load_builtins()
+    with table.lock:
+        if adapter.name in table.adapters:
+            _require_same_class("adapter", adapter, table.adapters[adapter.name])
+        table.put(table.adapters, adapter.name, adapter)
+
+
+@contextmanager
+def sandbox() -> Iterator[None]:
+    """Undo on exit whatever any thread registers inside. For tests and notebooks."""
+    plugins.load()
+    with table.restored_on_exit():
+        yield
+
+
+def backend_name(spelling: str) -> str:
+    """The name behind an alias or another letter case."""
+    spelling = spelling.lower()
+    return next((b.name for b in [*table.backends.values()] if spelling in b.aliases), spelling)
+
+
+def _make_room(new: Kernel) -> Iterator[Kernel]:
+    """The op's kernels, less what `new` replaces. Raises if one clashes with it."""
+    for old in table.kernels.get(new.op, ()):
+        shared = [d for d in old.dtypes if d in new.dtypes] if old.backend == new.backend else []
+        if not shared:
+            yield old
+        elif same_definition(old, new):
+            if rest := tuple(dtype for dtype in old.dtypes if dtype not in shared):
+                yield dataclasses.replace(old, dtypes=rest)
+        elif old.priority != new.priority or is_conditional(old) or is_conditional(new):
+            yield old
+        else:
+            raise RegistrationError(
+                f"{new.op} already has a {new.backend} kernel for {', '.join(shared)} at priority "
+                f"{new.priority}.\n  first:  {old.source}\n  second: {new.source}\n"
+                "  Give one a higher priority, other dtypes or a `when`."
+            )
+
+
+def _require_fit(kernel: Kernel, schema: Schema | None) -> None:
+    if schema is not None and (problem := call_problem(kernel, len(schema.inputs), schema.attrs)):
+        raise RegistrationError(f"{schema.signature} passes ctx and each argument, but {problem}.")
+    if kernel._signature is not None and not kernel._signature.parameters:
+        raise RegistrationError(
+            f"{kernel.op}: the kernel at {kernel.source} must take (ctx, *inputs, **attrs)."
+        )
+    known = schema.inputs if schema else input_names(kernel)
+    for argument in kernel._arg_dtypes:
+        if argument not in known:
+            raise RegistrationError(
+                f"{kernel.op}: arg_dtypes of the kernel at {kernel.source} names {argument!r}, "
+                f"which is no input. The inputs are: {', '.join(known)}."
+            )
+
+
+def _require_interface(who: str, plugin: Any, base: type) -> None:
+    expected = f"an instance of a subclass of phi_lite.{base.__name__}"
+    _require(who, "the argument", plugin, isinstance(plugin, base), expected)
+    aliases = getattr(plugin, "aliases", ())
+    _require(who, "aliases", aliases, isinstance(aliases, tuple | list), "a tuple of names")
+    for name in getattr(plugin, "name", None), *aliases:
+        is_name = isinstance(name, str) and name.isidentifier() and name == name.lower()
+        _require(who, "name", name, is_name, "a lower-case identifier")
+    version: Any = getattr(plugin, "interface_version", None)
+    is_version = type(version) is int and version >= 1
+    _require(who, "interface_version", version, is_version, f"set, today to {INTERFACE_VERSION}")
+    if version > INTERFACE_VERSION:
+        raise RegistrationError(
+            f"{plugin.name} needs version {version} of the plugin interface, and this phi-lite "
+            f"has version {INTERFACE_VERSION}. Upgrade phi-lite, or install an older {plugin.name}."
+        )
+
+
+def _require_same_class(what: str, new: Backend | Adapter, old: Backend | Adapter) -> None:
+    """Only a reload of its own class may take a registered name."""
+    new_class, old_class = (f"{type(p).__module__}.{type(p).__qualname__}" for p in (new, old))
+    if new_class != old_class or new.name != old.name:
+        raise RegistrationError(
+            f"The {what} {new.name!r} ({new_class}) shares a name with the {what} "
+            f"{old.name!r} ({old_class}). Rename one, or uninstall one."
+        )
+
+
+def _require(who: str, argument: str, value: object, is_valid: bool, expected: str) -> None:
+    if not is_valid:
+        raise RegistrationError(f"{who}: {argument} must be {expected}, not {value!r}.")
+
+
+def _is_identifier(name: object) -> bool:
+    return isinstance(name, str) and name.isidentifier()
+
+
+def _dtype_names(who: str, dtypes: Any) -> tuple[str, ...]:
+    try:
+        names = canonical_names(dtypes)
+    except InvalidArgumentError as error:
+        raise RegistrationError(f"{who}: {error}") from None
+    _require(who, "dtypes", dtypes, bool(names), "one dtype, several or 'all'")
+    return names
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        # A decorator may change the arguments, so its own signature is the one that counts.
+        return inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+
+
+def _caller() -> tuple[str, str]:
+    """The module, and the file and line, that called the function which calls this one."""
+    frame = sys._getframe(2)
+    return frame.f_globals.get("__name__", ""), f"{frame.f_code.co_filename}:{frame.f_lineno}"

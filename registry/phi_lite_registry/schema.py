@@ -1,0 +1,103 @@
+"""What an op takes and gives, checked once for every backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from .dtypes import DType, as_dtype
+from .errors import InvalidArgumentError, did_you_mean
+
+Shape = tuple[int | None, ...]
+Tolerance = tuple[float, float]
+
+
+class ArraySpec(NamedTuple):
+    """What checks and shape rules see of an array. A size of `None` is not known yet."""
+
+    shape: Shape
+    dtype: DType
+    #: What the caller passed.
+    origin: Literal["array", "scalar", "list"] = "array"
+    #: For a scalar, the dtype that the caller's library gives a number of its kind.
+    default_dtype: DType | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The arguments of `define_op`, which documents them."""
+
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any]
+    key: str
+    check: Callable[..., Mapping[str, Any] | None] | None
+    infer: Callable[..., Any] | None
+    tolerance: Tolerance | Callable[..., Tolerance | None] | None
+    gradient: Callable[..., Any] | None
+    cases: Callable[..., Any] | None
+    doc: str
+    module: str
+    source: str
+
+    @property
+    def signature(self) -> str:
+        """Such as `count_nonzero(x, *, axis=None)`."""
+        attrs = [
+            name if value is ... else f"{name}={value!r}" for name, value in self.attrs.items()
+        ]
+        return f"{self.name}({', '.join([*self.inputs, *(['*', *attrs] if attrs else [])])})"
+
+    def bind(
+        self, inputs: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Move the inputs that were passed by name to their positions."""
+        if keywords.keys().isdisjoint(self.inputs):
+            return inputs, keywords
+        attrs = dict(keywords)
+        for name in self.inputs[: len(inputs)]:
+            if name in attrs:
+                raise self._misuse(f"{name} was passed twice, by position and by name.")
+        for name in self.inputs[len(inputs) :]:
+            if name not in attrs:
+                raise self._misuse(f"the input {name} is missing.")
+            inputs += (attrs.pop(name),)
+        return inputs, attrs
+
+    def require_inputs(self, count: int) -> None:
+        if count < len(self.inputs):
+            raise self._misuse(f"the input {self.inputs[count]} is missing.")
+        if count > len(self.inputs):
+            raise self._misuse(f"got {count} inputs by position, but takes {len(self.inputs)}.")
+
+    def normalise(
+        self, specs: Sequence[ArraySpec], given: Mapping[str, Any]
+    ) -> tuple[tuple[ArraySpec, ...], dict[str, Any]]:
+        """Check a call. Returns the inputs and attributes as a kernel is to get them."""
+        attrs = {**self.attrs, **given}
+        for name, value in attrs.items():
+            if name not in self.attrs:
+                hint = did_you_mean(name, [*self.attrs, *self.inputs])
+                raise self._misuse(f"there is no argument {name!r}.{hint}")
+            if value is ...:
+                raise self._misuse(f"the attribute {name} is missing.")
+        self.require_inputs(len(specs))
+        checked = list(specs)
+        changes = self.check(*specs, **attrs) if self.check else None
+        for name, value in (changes or {}).items():
+            if name in attrs:
+                attrs[name] = value
+            else:
+                position = self.inputs.index(name)
+                shape, _, origin, default_dtype = specs[position]
+                checked[position] = ArraySpec(shape, as_dtype(value), origin, default_dtype)
+        return tuple(checked), attrs
+
+    def tolerance_for(self, dtype: DType, attrs: Mapping[str, Any]) -> Tolerance | None:
+        """`(rtol, atol)` for a checked call with this key dtype, or `None` for equal bits."""
+        return self.tolerance(dtype, **attrs) if callable(self.tolerance) else self.tolerance
+
+    def _misuse(self, problem: str) -> InvalidArgumentError:
+        return InvalidArgumentError(f"{self.name}: {problem} Call it as {self.signature}.")

@@ -1,0 +1,128 @@
+"""Dispatch rules 3 to 5: which kernel takes a call. `run` and `explain` both ask here."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from . import table
+from .backend import Backend
+from .call import Call
+from .dtypes import ALL_DTYPES, name_of
+from .errors import KernelNotFoundError, RegistrationError
+from .kernel import Kernel, input_names, is_conditional
+from .place import HOST
+
+#: Kernels that tie, best tie first.
+Tiers = list[list[Kernel]]
+
+DECLINED = "its `when` declined"
+NOTHING_TO_FALL_BACK_ON = f"{HOST} has none to fall back on. Cast the input, or register a kernel."
+
+
+def kernels_on(op: str, backend: str) -> list[Kernel]:
+    return [kernel for kernel in table.kernels.get(op, ()) if kernel.backend == backend]
+
+
+def objection(
+    kernel: Kernel, dtype: str, arg_dtypes: Mapping[str, str], options: Mapping[str, Any]
+) -> str | None:
+    """Why `kernel` cannot take a call, judged without the data. Absent `arg_dtypes` pass."""
+    if options["kernel"] is not None and kernel != options["kernel"]:
+        return "options(kernel=...) names another"
+    if dtype not in kernel.dtypes:
+        return f"not registered for {dtype}"
+    for name, accepted in kernel._arg_dtypes.items():
+        if name in arg_dtypes and arg_dtypes[name] not in accepted:
+            return f"needs {name} of {' or '.join(accepted)}, not {arg_dtypes[name]}"
+    return None
+
+
+def objection_to(kernel: Kernel, call: Call, options: Mapping[str, Any]) -> str | None:
+    arg_dtypes = {}
+    if kernel._arg_dtypes:
+        names = call.schema.inputs if call.schema else input_names(kernel)
+        arg_dtypes = {n: name_of(spec.dtype) for n, spec in zip(names, call.specs, strict=False)}
+    return objection(kernel, call.dtype_name, arg_dtypes, options)
+
+
+def standing(kernel: Kernel, options: Mapping[str, Any]) -> tuple[bool, int, bool]:
+    """Of the kernels that accept a call, the greatest wins."""
+    is_preferred = options["variant"] is not None and kernel.variant == options["variant"]
+    return is_preferred, kernel.priority, is_conditional(kernel)
+
+
+def why_outranked(loser: Kernel, winner: Kernel, options: Mapping[str, Any]) -> str:
+    behind, ahead = standing(loser, options), standing(winner, options)
+    if behind > ahead:
+        return DECLINED
+    if behind[0] != ahead[0]:
+        return f"the variant {winner.variant!r} is preferred"
+    if loser.priority != winner.priority:
+        return f"priority {loser.priority} is below {winner.priority}"
+    if behind != ahead:
+        return "at equal priority, a kernel with a condition wins"
+    return "its condition does not hold where the winner's does"
+
+
+def rank(kernels: Iterable[Kernel], options: Mapping[str, Any]) -> Tiers:
+    ordered = sorted(kernels, key=lambda kernel: standing(kernel, options), reverse=True)
+    return [list(tie) for _, tie in itertools.groupby(ordered, lambda k: standing(k, options))]
+
+
+def contenders(call: Call, backend: str, options: Mapping[str, Any]) -> Tiers:
+    kernels = kernels_on(call.op, backend)
+    return rank([k for k in kernels if objection_to(k, call, options) is None], options)
+
+
+def certain_winner(tiers: Tiers) -> Kernel | None:
+    """The kernel that wins whatever the data, if there is one."""
+    is_certain = tiers and len(tiers[0]) == 1 and tiers[0][0]._when is None
+    return tiers[0][0] if is_certain else None
+
+
+def choose(tiers: Tiers, arrays: Sequence[Any], attrs: Mapping[str, Any]) -> Kernel | None:
+    """Ask each `when`, best tier first."""
+    for tier in tiers:
+        accepting = [k for k in tier if k._when is None or k._when(*arrays, **attrs)]
+        if len(accepting) > 1:
+            first, second = sorted(accepting, key=lambda kernel: kernel.source)[:2]
+            raise RegistrationError(
+                f"Two {first.backend} kernels of {first.op} accept this call at priority "
+                f"{first.priority}.\n  first:  {first.source}\n  second: {second.source}\n"
+                "  Give one a higher priority, or make their conditions exclude each other."
+            )
+        if accepting:
+            return accepting[0]
+    return None
+
+
+def fallback_obstacle(backend: Backend, options: Mapping[str, Any]) -> str | None:
+    """Why a call that no kernel accepts may not go through the host, as advice."""
+    if options["kernel"] is not None:
+        pinned = options["kernel"]
+        return f"options(kernel=...) allows only the {pinned.op} kernel {pinned}."
+    if backend.name == HOST:
+        return "Cast the input, or register a kernel for it."
+    if not backend.allows_fallback:
+        return f"{backend.name} allows no CPU fallback. Move the inputs with to_numpy if they fit."
+    if options["fallback"] == "error":
+        return 'Cast the input, or allow the CPU fallback with options(fallback="allow").'
+    return None
+
+
+def not_found(call: Call, options: Mapping[str, Any], advice: str) -> KernelNotFoundError:
+    backend, dtype = call.backend.name, call.dtype_name
+    here = kernels_on(call.op, backend)
+    for_dtype = [kernel for kernel in here if dtype in kernel.dtypes]
+    suffix = " that accepts this call" if for_dtype else ""
+    lines = [f"{call.op} has no {backend} kernel for {dtype}{suffix}."]
+    for kernel in for_dtype:
+        lines.append(f"{kernel}: {objection_to(kernel, call, options) or DECLINED}")
+    if not for_dtype:
+        has = [name for name in ALL_DTYPES if any(name in kernel.dtypes for kernel in here)]
+        lines.append(f"{backend} has: {', '.join(has) or 'no kernel for this op'}")
+    others = {k.backend for k in table.kernels.get(call.op, ()) if dtype in k.dtypes} - {backend}
+    lines.append(f"{dtype} runs on: {', '.join(sorted(others)) or 'no other backend'}")
+    return KernelNotFoundError("\n  ".join([*lines, advice]))

@@ -1,0 +1,119 @@
+"""Everything that is registered, and the only code that changes it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from .adapter import Adapter
+    from .backend import Backend
+    from .kernel import Kernel
+    from .schema import Schema
+
+backends: dict[str, Backend] = {}
+adapters: dict[str, Adapter] = {}
+schemas: dict[str, Schema] = {}
+#: By op. Values are replaced, never changed, so readers need no lock.
+kernels: dict[str, tuple[Kernel, ...]] = {}
+#: The keys (op, backend, dtype) whose fallback has been warned of.
+warned: dict[tuple[str, str, str], bool] = {}
+
+#: Held from a registration's clash check to its `put`.
+lock = threading.RLock()
+#: Counts changes, so that a decision made before one is not cached after it.
+generation = 0
+
+_SECTIONS: tuple[dict[Any, Any], ...] = (backends, adapters, schemas, kernels, warned)
+_cache_clearers: list[Callable[[], object]] = []
+_journal = threading.local()
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+def put(section: dict[str, Value], name: str, value: Value) -> None:
+    with lock:
+        if (undo := getattr(_journal, "undo", None)) is not None:
+            undo.append((section, name, section.get(name)))
+        section[name] = value
+        _changed()
+
+
+def on_change(clear_cache: Callable[[], object]) -> None:
+    _cache_clearers.append(clear_cache)
+
+
+def remember(cache: dict[Key, Value], key: Key, value: Value, as_of: int, limit: int) -> None:
+    """Cache what was worked out from generation `as_of`, unless the table has moved on."""
+    with lock:
+        if as_of == generation:
+            if len(cache) >= limit:
+                cache.clear()
+            cache[key] = value
+
+
+def op_names() -> set[str]:
+    with lock:
+        return {*schemas, *kernels}
+
+
+def all_kernels() -> list[Kernel]:
+    with lock:
+        return [kernel for of_op in kernels.values() for kernel in of_op]
+
+
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """If the block raises, take back what this thread registered in it."""
+    outer = getattr(_journal, "undo", None)
+    undo: list[tuple[dict[str, Any], str, Any]] = []
+    _journal.undo = undo
+    try:
+        yield
+    except BaseException:
+        with lock:
+            for section, name, previous in reversed(undo):
+                if previous is None:
+                    section.pop(name, None)
+                else:
+                    section[name] = previous
+            _changed()
+        raise
+    finally:
+        _journal.undo = outer
+
+
+@contextmanager
+def restored_on_exit() -> Iterator[None]:
+    """Take back what any thread registers during the block."""
+    with lock:
+        copies = [dict(section) for section in _SECTIONS]
+    try:
+        yield
+    finally:
+        with lock:
+            for section, copy in zip(_SECTIONS, copies, strict=True):
+                # Not `clear`: other threads may be dispatching on what stays.
+                for name in section.keys() - copy.keys():
+                    del section[name]
+                section.update(copy)
+            _changed()
+
+
+def _changed() -> None:
+    global generation
+    generation += 1
+    for clear_cache in _cache_clearers:
+        clear_cache()
+
+
+def _renew_lock() -> None:
+    global lock
+    lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)  # its holder may not exist in the child

@@ -1,0 +1,119 @@
+"""Places by name, and arrays moved between them on request."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import plugins, table, transfer
+from .backend import Backend
+from .dispatch import adapter_of
+from .dtypes import DType, as_dtype, kind_of, name_of
+from .errors import BackendUnavailableError, InvalidArgumentError, did_you_mean
+from .operands import common_place, describe, host_backend
+from .place import HOST, Place
+from .registration import backend_name
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def place_of(x: Any) -> Place:
+    """Where `x` lives. Its `str` is `"cpu"`, or like `"cuda:0"`."""
+    adapter = adapter_of([x])
+    _, descriptions = describe("place_of", [adapter.unwrap(x) if adapter else x], adapter)
+    return common_place("place_of", descriptions)[1]
+
+
+def to_numpy(x: Any) -> NDArray[Any]:
+    """The values of `x` as a NumPy array, which shares memory with a host array."""
+    array, backend, _ = _own_array("to_numpy", x, None)
+    return transfer.to_host(backend, array)
+
+
+def to_tensor(data: Any, place: str | Place | None = None, dtype: Any = None) -> Any:
+    """`data` as the array type of the backend at `place`, such as `"cuda"` or `"xpu:1"`.
+
+    `None` keeps the place or the dtype; lists go to the CPU. The result may share memory with
+    `data` when nothing changes.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    target = None if place is None else resolve_place(place)
+    array, backend, source = _own_array("to_tensor", data, wanted)
+    found = backend.dtype_of(array)
+    if kind_of(found) == "?" and wanted is None:
+        raise InvalidArgumentError(
+            f"to_tensor: data has dtype {found}, which no backend supports. Pass dtype=."
+        )
+    wanted = as_dtype(found) if wanted is None else wanted
+    if target is None or target[1] == source:
+        if found == wanted and not backend.needs_copy(array):
+            return array
+        # `Backend.cast` need only know the widening casts that dispatch asks for.
+        if backend.name != HOST and (np.can_cast(found, wanted) or not backend.allows_fallback):
+            return transfer.cast(backend, source, array, wanted)
+    values = transfer.to_host(backend, array)
+    if values.dtype != wanted or not values.flags.aligned:
+        values = _converted(values, wanted)
+    return transfer.from_host(*(target or (backend, source)), values)
+
+
+def find_backend(spelling: str) -> Backend:
+    """The backend of that name or alias, whether or not it can run here."""
+    plugins.load()
+    name = backend_name(spelling)
+    if name in table.backends:
+        return table.backends[name]
+    for plugin in plugins.all_plugins():
+        if plugin.name == name and plugin.reason:
+            raise BackendUnavailableError(f"The plugin {name!r} did not load. {plugin.reason}")
+    raise InvalidArgumentError(
+        f"There is no backend {spelling!r}.{did_you_mean(name, table.backends)} "
+        f"The backends are: {', '.join(sorted(table.backends))}."
+    )
+
+
+def resolve_place(place: str | Place) -> tuple[Backend, Place]:
+    """The backend and device that `place` names, which must be usable."""
+    name, colon, index = str(place).partition(":")
+    if not isinstance(place, str | Place) or (colon and not index.isdecimal()):
+        raise InvalidArgumentError(f"place {place!r} must be spelled like 'cpu' or 'cuda:1'.")
+    backend = find_backend(name)
+    if reason := backend.unavailable_reason():
+        raise BackendUnavailableError(f"{backend.name} is unavailable: {reason}")
+    device = int(index) if colon else backend.current_device()
+    if device >= (count := backend.device_count()):
+        raise InvalidArgumentError(
+            f"place {place!r} does not exist: {backend.name} has {count} device(s), "
+            "numbered from 0."
+        )
+    return backend, Place(backend.name, device)
+
+
+def _own_array(who: str, data: Any, dtype: DType | None) -> tuple[Any, Backend, Place]:
+    """`data` as some backend's own array, ready to be read on any stream."""
+    adapter = adapter_of([data])
+    if adapter is not None and adapter.needs_gradient(data):
+        raise InvalidArgumentError(
+            f"{who}: the {adapter.name} array needs a gradient, which would be lost. "
+            "Detach it first."
+        )
+    (array,), descriptions = describe(who, [adapter.unwrap(data) if adapter else data], None)
+    backend, place = common_place(who, descriptions)
+    if isinstance(descriptions[0][0], str):
+        return _converted(data, dtype), host_backend(), place
+    if adapter is not None:
+        backend.synchronize(place.device)  # the library's stream is not the backend's
+    return array, backend, place
+
+
+def _converted(data: Any, dtype: DType | None) -> NDArray[Any]:
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(data, dtype)
+    except (OverflowError, TypeError, ValueError) as error:
+        name = "an array" if dtype is None else name_of(dtype)
+        raise InvalidArgumentError(
+            f"to_tensor: data cannot become {name}: {error}. Choose a dtype that holds it."
+        ) from None

@@ -1,0 +1,123 @@
+"""Allocations and copies on a backend, with their trace events and their errors."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import tracing
+from .dtypes import DType, cast_host_array, name_of
+from .errors import OutOfMemoryError
+from .place import HOST, Place
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .adapter import Adapter
+    from .backend import Backend
+
+_HOST_PLACE = Place(HOST)
+
+
+def allocate(
+    backend: Backend, place: Place, shape: tuple[int, ...], dtype: DType, adapter: Adapter | None
+) -> Any:
+    # NumPy also refuses an empty array whose other axes overflow.
+    if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
+        raise _out_of_memory(place, shape, dtype)
+    try:
+        array = None if adapter is None else adapter.empty(shape, dtype, place)
+        if array is None:
+            array = backend.empty(shape, dtype, place.device)
+    except OutOfMemoryError:
+        raise
+    except MemoryError as error:
+        raise _out_of_memory(place, shape, dtype) from error
+    if _should_record(backend):
+        tracing.record("alloc", "empty", place, _nbytes(shape, dtype))
+    return array
+
+
+def to_host(backend: Backend, array: Any) -> NDArray[Any]:
+    if backend.name == HOST:
+        return backend.to_host(array)
+    place = Place(backend.name, backend.device_of(array))
+    size = backend.shape_of(array), backend.dtype_of(array)
+    if not _should_record(backend):
+        return np.asarray(_fit(_HOST_PLACE, *size, backend.to_host, array))
+    with tracing.span("sync", "wait", place):
+        backend.synchronize(place.device)
+    with tracing.span("copy", "d2h", place, _nbytes(*size)):
+        return np.asarray(_fit(_HOST_PLACE, *size, backend.to_host, array))
+
+
+def from_host(backend: Backend, place: Place, array: NDArray[Any]) -> Any:
+    if backend.name == HOST:
+        return array
+    size = array.shape, array.dtype
+    array = _fit(_HOST_PLACE, *size, _plain, array)
+    if not _should_record(backend):
+        return _fit(place, *size, backend.from_host, array, place.device)
+    with tracing.span("copy", "h2d", place, array.nbytes):
+        return _fit(place, *size, backend.from_host, array, place.device)
+
+
+def cast(backend: Backend, place: Place, array: Any, dtype: DType) -> Any:
+    return _copy_in_place(backend, place, array, dtype, backend.cast, array, dtype)
+
+
+def cast_on_host(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    result: NDArray[Any] = _fit(_HOST_PLACE, array.shape, dtype, cast_host_array, array, dtype)
+    return result
+
+
+def contiguous(backend: Backend, place: Place, array: Any) -> Any:
+    dtype = backend.dtype_of(array)
+    return _copy_in_place(backend, place, array, dtype, backend.contiguous, array)
+
+
+def _copy_in_place(
+    backend: Backend, place: Place, array: Any, dtype: DType, copy: Callable[..., Any], *args: Any
+) -> Any:
+    shape = backend.shape_of(array)
+    result = _fit(place, shape, dtype, copy, *args)
+    if result is not array and tracing.is_on() and not backend.records_transfers:
+        tracing.record("copy", "d2d", place, _nbytes(shape, dtype))
+    return result
+
+
+def _plain(array: NDArray[Any]) -> NDArray[Any]:
+    if not (array.flags.aligned and array.dtype.isnative):
+        array = cast_host_array(array, array.dtype.newbyteorder("="))
+    return np.asarray(array, order="C")
+
+
+def _fit(
+    place: Place, shape: tuple[int | None, ...], dtype: DType, make: Callable[..., Any], *args: Any
+) -> Any:
+    """`make(*args)`, which needs room on `place` for such an array."""
+    try:
+        return make(*args)
+    except OutOfMemoryError:
+        raise
+    except MemoryError as error:
+        raise _out_of_memory(place, shape, dtype) from error
+
+
+def _should_record(backend: Backend) -> bool:
+    return tracing.is_on() and not backend.records_transfers and backend.name != HOST
+
+
+def _nbytes(shape: tuple[int | None, ...], dtype: DType) -> int:
+    return math.prod(size or 0 for size in shape) * dtype.itemsize
+
+
+def _out_of_memory(place: Place, shape: tuple[int | None, ...], dtype: DType) -> OutOfMemoryError:
+    return OutOfMemoryError(
+        f"{place} cannot allocate {_nbytes(shape, dtype)} bytes, for shape {shape} of "
+        f"{name_of(dtype)}. Free some arrays, or work on smaller pieces."
+    )

@@ -1,0 +1,107 @@
+"""Verify mode: run the reference kernel beside the chosen one, and compare."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import selection, tracing, transfer
+from .call import Call
+from .comparison import first_difference
+from .context import Context
+from .errors import InvalidArgumentError, OutOfRangeError, VerificationError
+from .kernel import Kernel
+from .operands import host_backend, input_name
+from .options import overriding
+from .place import HOST, Place
+
+REFERENCE = "reference"
+#: What a kernel may raise about the data, and then the reference must too.
+_DATA_ERRORS = (InvalidArgumentError, OutOfRangeError)
+
+
+def reference_tiers(call: Call) -> selection.Tiers:
+    """The host's kernels, most trusted first: the reference variant, then the lowest priority."""
+    tiers = selection.contenders(call, HOST, {"kernel": None, "variant": None})
+    return sorted(tiers[::-1], key=lambda tier: tier[0].variant != REFERENCE)
+
+
+def run_verified(kernel: Kernel, ctx: Context, call: Call, arrays: Sequence[Any]) -> Any:
+    tiers = reference_tiers(call)
+    # A backend that forbids the fallback may hold more than the host can.
+    if not tiers or selection.certain_winner(tiers) == kernel or not call.backend.allows_fallback:
+        return kernel._function(ctx, *arrays, **call.attrs)
+    before = [_snapshot(ctx, array) for array in arrays]
+    reference = selection.choose(tiers, before, call.attrs)
+    actual = _outcome(kernel, ctx, arrays, call)
+    if reference is not None and reference != kernel:
+        expected = _run_reference(reference, ctx, before, call)
+        problem = _changed_input(ctx, call, arrays, before) or _compare(ctx, call, actual, expected)
+        if problem is not None:
+            inputs = ", ".join(f"{array.dtype}{list(array.shape)}" for array in before)
+            raise VerificationError(
+                f"{call.op}: {problem}.\n  kernel:    {kernel}\n  reference: {reference}\n"
+                f"  inputs:    {inputs} on {call.place}"
+            )
+    if isinstance(actual, Exception):
+        raise actual
+    return actual
+
+
+def _run_reference(reference: Kernel, ctx: Context, arrays: Sequence[Any], call: Call) -> Any:
+    host = host_backend()
+    host_ctx = host.context_class(host, Place(HOST), ctx.options, None)
+    with tracing.paused(), overriding({"verify": False}):
+        if reference._contiguous:
+            arrays = [transfer.contiguous(host, host_ctx.place, array) for array in arrays]
+        return _outcome(reference, host_ctx, arrays, call)
+
+
+def _outcome(kernel: Kernel, ctx: Context, arrays: Sequence[Any], call: Call) -> Any:
+    try:
+        return kernel._function(ctx, *arrays, **call.attrs)
+    except _DATA_ERRORS as error:
+        return error
+
+
+def _snapshot(ctx: Context, array: Any) -> Any:
+    with tracing.paused():
+        values = ctx.copy_to_host(array)
+    return transfer.cast_on_host(values, values.dtype)  # the host's copy may be the array itself
+
+
+def _changed_input(
+    ctx: Context, call: Call, arrays: Sequence[Any], before: Sequence[Any]
+) -> str | None:
+    for position, (array, original) in enumerate(zip(arrays, before, strict=True)):
+        stored = (*(slice(None) if stride else slice(1) for stride in original.strides), ...)
+        if difference := first_difference(_snapshot(ctx, array)[stored], original[stored]):
+            return f"the kernel changed {input_name(call.op, position)}, which now {difference}"
+    return None
+
+
+def _compare(ctx: Context, call: Call, actual: Any, expected: Any) -> str | None:
+    if isinstance(actual, Exception) or isinstance(expected, Exception):
+        if type(actual) is type(expected):
+            return None
+        did, should = (
+            f"raised {outcome!r}" if isinstance(outcome, Exception) else "returned a result"
+            for outcome in (actual, expected)
+        )
+        return f"the kernel {did}, but the reference {should}"
+    outputs, references = (
+        result if isinstance(result, tuple | list) else (result,) for result in (actual, expected)
+    )
+    if len(outputs) != len(references):
+        return f"the kernel returned {len(outputs)} outputs, not {len(references)}"
+    tolerance = call.schema.tolerance_for(call.key_dtype, call.attrs) if call.schema else None
+    for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        with tracing.paused():
+            got = None if output is None else np.asarray(ctx.copy_to_host(output))
+        wanted = None if reference is None else np.asarray(reference)
+        if difference := first_difference(got, wanted, tolerance):
+            name = "the result" if len(outputs) == 1 else f"output {position}"
+            return f"{name} {difference}"
+    return None
