@@ -1,0 +1,34 @@
+// What the kernels throw. The binding turns each into the matching Python error.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace phi {
+
+struct InvalidArgument {
+  std::string message;
+};
+
+struct Unavailable {
+  std::string message;
+};
+
+struct OutOfMemory {
+  double bytes;  // A request can pass 2^64.
+};
+
+struct OutOfRange {
+  std::vector<int64_t> position;
+  int64_t value;
+  int axis;
+  int64_t size;
+};
+
+// Guards memory safety for callers that go around the op's schema.
+inline void require(bool holds, const char* message) {
+  if (!holds) throw InvalidArgument{message};
+}
+
+}  // namespace phi

@@ -1,0 +1,105 @@
+// The AVX-512 layer, for Skylake and later. Elements of 1 and 2 bytes are widened to 32-bit
+// lanes, which spares a fourth layer for CPUs with VBMI2. Compress and expand work on registers:
+// their memory forms are very slow on Zen 4.
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#include "simd/target.hpp"
+
+PHI_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi,bmi2,popcnt")
+#include "simd/loops.hpp"
+
+namespace phi {
+namespace {
+
+struct Avx512 {
+  static constexpr const char* kName = "avx512";
+  static constexpr int kVectorBytes = 64;
+
+  template <int Size>
+  static constexpr int kLanes = Size <= 4 ? 16 : 64 / Size;
+
+  static PHI_INLINE int64_t popcount(uint64_t word) { return __builtin_popcountll(word); }
+
+  template <int Size>
+  static PHI_INLINE __m512i load_lanes(const char* from) {
+    if constexpr (Size == 1) return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i*)from));
+    if constexpr (Size == 2) return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));
+    return _mm512_loadu_si512(from);
+  }
+
+  template <int Size>
+  static PHI_INLINE void store_lanes(char* to, __m512i lanes) {
+    if constexpr (Size == 1) _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8(lanes));
+    if constexpr (Size == 2) _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16(lanes));
+    if constexpr (Size >= 4) _mm512_storeu_si512(to, lanes);
+  }
+
+  // The mask over 64-bit lanes: a 16-byte element has two.
+  template <int Size>
+  static PHI_INLINE __mmask8 wide_mask(uint64_t mask) {
+    constexpr uint64_t kDoubled[2] = {0x3f3c33300f0c0300, 0xfffcf3f0cfccc3c0};
+    return Size == 16 ? reinterpret_cast<const uint8_t*>(kDoubled)[mask] : mask;
+  }
+
+  template <int Size>
+  static PHI_INLINE uint64_t truth(const char* from, uint64_t truth_bits) {
+    const __m512i wanted = _mm512_set1_epi64(truth_bits);
+    uint64_t word = 0;
+    for (int i = 0; i < 64; i += 64 / Size) {
+      const __m512i lanes = _mm512_loadu_si512(from + i * Size);
+      uint64_t bits;
+      if constexpr (Size == 1) bits = _mm512_test_epi8_mask(lanes, wanted);
+      if constexpr (Size == 2) bits = _mm512_test_epi16_mask(lanes, wanted);
+      if constexpr (Size == 4) bits = _mm512_test_epi32_mask(lanes, wanted);
+      if constexpr (Size >= 8) bits = _mm512_test_epi64_mask(lanes, wanted);
+      if constexpr (Size == 16) bits = _pext_u64(bits | bits >> 1, 0x55);
+      word |= bits << i;
+    }
+    return word;
+  }
+
+  static PHI_INLINE void positions(uint64_t word, int64_t first, int64_t* to) {
+    __m512i all =
+        _mm512_add_epi64(_mm512_set1_epi64(first), _mm512_set_epi64(7, 6, 5, 4, 3, 2, 1, 0));
+    for (int i = 0; i < 64; i += 8, word >>= 8) {
+      _mm512_storeu_si512(to, _mm512_mask_compress_epi64(all, word & 0xff, all));
+      to += popcount(word & 0xff);
+      all = _mm512_add_epi64(all, _mm512_set1_epi64(8));
+    }
+  }
+
+  template <int Size>
+  static PHI_INLINE void compress(uint64_t word, const char* from, char* to) {
+    constexpr int lanes = kLanes<Size>;
+    for (int i = 0; i < 64; i += lanes, word >>= lanes) {
+      const uint64_t mask = word & ((1 << lanes) - 1);
+      const __m512i all = load_lanes<Size>(from + i * Size);
+      store_lanes<Size>(to, Size <= 4
+                                ? _mm512_mask_compress_epi32(all, mask, all)
+                                : _mm512_mask_compress_epi64(all, wide_mask<Size>(mask), all));
+      to += popcount(mask) * Size;
+    }
+  }
+
+  template <int Size>
+  static PHI_INLINE void expand(uint64_t word, const char* from, const char* rest, char* to) {
+    constexpr int lanes = kLanes<Size>;
+    for (int at = 0; at < 64 * Size; at += lanes * Size, word >>= lanes) {
+      const uint64_t mask = word & ((1 << lanes) - 1);
+      const __m512i next = load_lanes<Size>(from), others = load_lanes<Size>(rest + at);
+      store_lanes<Size>(to + at,
+                        Size <= 4 ? _mm512_mask_expand_epi32(others, mask, next)
+                                  : _mm512_mask_expand_epi64(others, wide_mask<Size>(mask), next));
+      from += popcount(mask) * Size;
+    }
+  }
+};
+
+}  // namespace
+
+const Isa kAvx512 = kIsaOf<Avx512>;
+
+}  // namespace phi
+PHI_END_TARGET
+#endif
