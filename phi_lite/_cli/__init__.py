@@ -1,0 +1,100 @@
+"""The `phi-lite` command.
+
+Each command is a module with `HELP`, `add_arguments(parser)` and `main(args) -> int`. This frame
+adds `--json`, and turns a user's mistake into a short message and exit status 2.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import phi_lite as phi
+from phi_lite_registry.errors import did_you_mean
+
+from . import output
+
+#: Each command's module, in the order of `--help`.
+COMMANDS = {
+    "list": "list_kernels",
+}
+
+_MISTAKE = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Formatter(argparse.HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=output.width(sys.stdout) - 1)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # No abbreviations: a new option would break the scripts that used one.
+        super().__init__(**settings, formatter_class=_Formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise phi.InvalidArgumentError(f"{message}\nSee `{self.prog} --help`.")
+
+
+def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The parser of `phi-lite` itself, and that of each command."""
+    top = _Parser(prog="phi-lite", description="See, explain and run phi-lite's kernels.")
+    top.add_argument("--version", action="version", version=f"phi-lite {phi.__version__}")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND")
+    parsers: dict[str, argparse.ArgumentParser] = {}
+    for name, module_name in COMMANDS.items():
+        module = importlib.import_module(f"{__name__}.{module_name}")
+        parser = parsers[name] = commands.add_parser(
+            name, help=module.HELP, description=module.HELP
+        )
+        module.add_arguments(parser)
+        parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+        parser.set_defaults(command=module.main)
+    return top, parsers
+
+
+def _run_command(argv: list[str]) -> int:
+    top, parsers = command_parsers()
+    if not argv or argv[0].startswith("-"):
+        top.parse_known_args(argv[:1])  # exits on --help and --version
+        if argv:
+            top.error(f"The command comes first, not {argv[0]!r}.")
+        top.print_help()
+        return 0
+    if argv[0] not in parsers:
+        raise phi.InvalidArgumentError(
+            f"There is no command {argv[0]!r}.{did_you_mean(argv[0], parsers)} "
+            f"The commands are: {', '.join(parsers)}."
+        )
+    parser = parsers[argv[0]]
+    args, unknown = parser.parse_known_intermixed_args(argv[1:])
+    if unknown:
+        hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
+        parser.error(f"{argv[0]} does not take {unknown[0]!r}.{hint}")
+    status: int = args.command(args)
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, by default the process's, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
+            status = _run_command(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except phi.PhiError as error:
+        output.error(str(error))
+        return _MISTAKE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as under `| head`; the flush at exit would fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return status

@@ -1,0 +1,125 @@
+"""How commands print: within 80 columns, plain unless on a terminal, and never as markup."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+#: A table's cell: text, or text and its Rich style.
+Cell = str | tuple[str, str]
+
+_MOST_COLUMNS = 80
+_FEWEST_COLUMNS = 40
+
+
+def width(stream: TextIO) -> int:
+    """80, or the width of a narrower terminal."""
+    try:
+        columns = os.get_terminal_size(stream.fileno()).columns or _MOST_COLUMNS
+    except (OSError, ValueError):
+        return _MOST_COLUMNS
+    return max(_FEWEST_COLUMNS, min(columns, _MOST_COLUMNS))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A Rich console on stdout or stderr, which reads no string as markup."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    is_styled = stream.isatty() and not os.environ.get("NO_COLOR")
+    return Console(
+        file=stream,
+        width=width(stream),
+        force_terminal=is_styled,
+        color_system="auto" if is_styled else None,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
+
+
+def text(cell: Cell) -> Text:
+    """`cell` for Rich, with control characters spelled out so that no name drives the terminal."""
+    from rich.text import Text
+
+    words, style = (cell, "") if isinstance(cell, str) else cell
+    return Text(_printable(words), style=style)
+
+
+def say(message: str = "", style: str = "", *, indent: int = 0, stderr: bool = False) -> None:
+    """Print `message`, wrapping each of its lines under its own indentation."""
+    out = console(stderr=stderr)
+    out.print(text((_wrapped(message, out.width, indent), style)), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    _report("warning:", "bold yellow", message)
+
+
+def error(message: str) -> None:
+    _report("error:", "bold red", message)
+
+
+def print_table(
+    rows: Iterable[Sequence[Cell]],
+    *,
+    headers: Sequence[str] = (),
+    right: Sequence[int] = (),
+    indent: int = 0,
+    stderr: bool = False,
+) -> None:
+    """Print columns that wrap and are never cut. `right` lists those to align to the right."""
+    from rich.padding import Padding
+    from rich.table import Table
+
+    cells = [[text(cell) for cell in row] for row in rows]
+    table = Table(box=None, show_header=bool(headers), pad_edge=False, header_style="bold")
+    for column in range(len(headers) or max(map(len, cells), default=0)):
+        header = text(headers[column] if headers else "")
+        table.add_column(header, justify="right" if column in right else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    out = console(stderr=stderr)
+    with out.capture() as captured:
+        out.print(Padding(table, (0, 0, 0, indent), expand=False))
+    for line in captured.get().splitlines():
+        print(line.rstrip(), file=out.file)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def _report(label: str, style: str, message: str) -> None:
+    out = console(stderr=True)
+    line = text(_wrapped(f"{label} {message}", out.width, 0))
+    line.stylize(style, 0, len(label))
+    out.print(line, soft_wrap=True)
+
+
+def _wrapped(message: str, columns: int, indent: int) -> str:
+    lines = []
+    for line in _printable(message).split("\n"):
+        margin = " " * (indent + len(line) - len(line.lstrip()))
+        lines += textwrap.wrap(
+            line.strip(),
+            columns,
+            initial_indent=margin,
+            subsequent_indent=margin,
+            break_on_hyphens=False,
+        ) or [""]
+    return "\n".join(lines)
+
+
+def _printable(words: str) -> str:
+    encoding = sys.stdout.encoding or "ascii"
+    words = "".join(c if c == "\n" or c.isprintable() else ascii(c)[1:-1] for c in words)
+    return words.encode(encoding, "backslashreplace").decode(encoding)
