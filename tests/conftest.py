@@ -1,7 +1,6 @@
-import functools
-
 import pytest
 from hypothesis import HealthCheck, settings
+from support.gpu import cuda_missing_reason
 
 import phi_lite as phi
 
@@ -13,15 +12,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-@functools.cache
-def cuda_missing_reason():
-    try:
-        phi.to_tensor([0], place="cuda")
-    except phi.BackendUnavailableError as error:
-        return str(error)
-    return None
 
 
 def pytest_runtest_setup(item):

@@ -75,7 +75,7 @@ def plan_for(
 
 def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any], Any]:
     """The inputs with the adapter's arrays viewed as backends' own, and the first of those."""
-    arrays = []
+    arrays: list[Any] = []
     first = None
     for value in inputs:
         owner = owners.get(type(value)) or owner_of(value)
@@ -105,11 +105,11 @@ def _run_foreign(adapter: Adapter, op: str, inputs: tuple[Any, ...], attrs: dict
     return map_outputs(lambda output: adapter.wrap(output, like), result)
 
 
-def _freeze(value: Any) -> Hashable:
+def _freeze(value: Any) -> object:
     """A key that tells 1 from True and 0.0 from -0.0. Mutable values raise `TypeError`."""
     kind = type(value)
     if kind is str or value is None:
-        return value  # type: ignore[no-any-return]
+        return value
     if kind is tuple:
         return kind, *map(_freeze, value)
     if kind is int or kind is bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ from contextvars import ContextVar
 from functools import cache, lru_cache
 from types import MappingProxyType
 from typing import Any, Literal
+
+import numpy as np
 
 from .errors import InvalidArgumentError
 from .kernel import Kernel
@@ -103,6 +104,6 @@ def _check_fallback(name: str, value: object) -> None:
 
 
 def _check_threads(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
         raise InvalidArgumentError(f"{name} must be an integer of 1 or more, not {value!r}.")
-    return min(operator.index(value), 2**31 - 1)  # kernels may hand it to C as an int
+    return min(int(value), 2**31 - 1)  # kernels may hand it to C as an int

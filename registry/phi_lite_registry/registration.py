@@ -55,8 +55,17 @@ def register_kernel(
         code = getattr(inspect.unwrap(function), "__code__", None)
         source = f"{code.co_filename}:{code.co_firstlineno}" if code else _caller()[1]
         kernel = Kernel(
-            *(name, backend_name(backend), key_dtypes, variant, priority, source),
-            *(function, conditions, when, contiguous, _signature_of(function)),
+            op=name,
+            backend=backend_name(backend),
+            dtypes=key_dtypes,
+            variant=variant,
+            priority=priority,
+            source=source,
+            _function=function,
+            _arg_dtypes=conditions,
+            _when=when,
+            _contiguous=contiguous,
+            _signature=_signature_of(function),
         )
         with table.lock:
             _require_fit(kernel, table.schemas.get(name))
@@ -111,9 +120,21 @@ def define_op(
     is_pair = isinstance(tolerance, tuple) and len(tolerance) == 2
     is_tolerance = tolerance is None or is_pair or callable(tolerance)
     _require(who, "tolerance", tolerance, is_tolerance, "(rtol, atol), a function or None")
+    module, source = _caller()
     schema = Schema(
-        *(name, tuple(inputs), tuple(outputs), dict(attrs or {}), key or inputs[0]),
-        *(check, infer, tolerance, gradient, cases, inspect.cleandoc(doc), *_caller()),
+        name=name,
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        attrs=dict(attrs or {}),
+        key=key or inputs[0],
+        check=check,
+        infer=infer,
+        tolerance=tolerance,
+        gradient=gradient,
+        cases=cases,
+        doc=inspect.cleandoc(doc),
+        module=module,
+        source=source,
     )
     with table.lock:
         earlier = table.schemas.get(name)

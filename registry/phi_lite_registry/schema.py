@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from .dtypes import DType, as_dtype
-from .errors import InvalidArgumentError, did_you_mean
+from .errors import InvalidArgumentError, RegistrationError, did_you_mean
 
 Shape = tuple[int | None, ...]
 Tolerance = tuple[float, float]
@@ -89,10 +91,16 @@ class Schema:
         for name, value in (changes or {}).items():
             if name in attrs:
                 attrs[name] = value
-            else:
+            elif name in self.inputs:
                 position = self.inputs.index(name)
                 shape, _, origin, default_dtype = specs[position]
-                checked[position] = ArraySpec(shape, as_dtype(value), origin, default_dtype)
+                dtype = value if isinstance(value, np.dtype) else as_dtype(value)
+                checked[position] = ArraySpec(shape, dtype, origin, default_dtype)
+            else:
+                raise RegistrationError(
+                    f"{self.name}: the check of the schema at {self.source} returned {name!r}, "
+                    f"which is no argument of {self.signature}."
+                )
         return tuple(checked), attrs
 
     def tolerance_for(self, dtype: DType, attrs: Mapping[str, Any]) -> Tolerance | None:

@@ -1,0 +1,155 @@
+import inspect
+
+import numpy as np
+import pytest
+from support.toy import ToyBackend
+
+import phi_lite as phi
+
+X = np.array([1, 2], "float32")
+
+
+def test_a_kernel_on_a_new_name_is_a_new_op(run):
+    def double(ctx, x):
+        return x + x
+
+    assert phi.register_kernel("double", "cpu", ["float32", "float64"])(double) is double
+    assert run("double", X).tolist() == [2, 4]
+    (record,) = phi.kernels("double")
+    assert (record.op, record.backend, record.variant, record.priority) == (
+        "double",
+        "cpu",
+        None,
+        0,
+    )
+    assert record.dtypes == ("float32", "float64")
+    assert record.source == f"{__file__}:{inspect.getsourcelines(double)[1]}"
+
+
+@pytest.mark.parametrize(
+    "spelling", ["float32", np.float32, np.dtype(">f4"), "f4", ["float32"], {np.float32}]
+)
+def test_dtype_spellings(spelling):
+    phi.register_kernel("op", "CPU", spelling)(lambda ctx, x: x)
+    assert [k.dtypes for k in phi.kernels("op", "cpu")] == [("float32",)]
+
+
+def test_all_means_the_fifteen_dtypes():
+    phi.register_kernel("op", "cpu", "all")(lambda ctx, x: x)
+    assert len(phi.kernels("op")[0].dtypes) == 15
+    assert "bfloat16" in phi.kernels("op")[0].dtypes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dtypes": int}, "'int32' or 'int64'"),
+        ({"dtypes": ["float"]}, "'float32' or 'float64'"),
+        ({"dtypes": complex}, "'complex64' or 'complex128'"),
+        ({"dtypes": "flaot32"}, "Did you mean 'float32'"),
+        ({"dtypes": None}, "not supported"),
+        ({"dtypes": []}, "one dtype, several or 'all'"),
+        ({"name": ""}, "an op's name"),
+        ({"backend": "cuda:0"}, "backend must be a name"),
+        ({"priority": 1.5}, "priority must be an integer, not 1.5"),
+        ({"when": True}, "when must be a function"),
+        ({"arg_dtypes": {"msk": "bool"}}, "'msk', which is no input. The inputs are: x, mask"),
+        ({"name": "where"}, r"where\(condition, x, y\) passes ctx and each argument"),
+    ],
+)
+def test_a_malformed_registration_changes_nothing(arguments, message):
+    before = phi.kernels()
+    arguments = {"name": "op", "backend": "cpu", "dtypes": "float32", **arguments}
+    with pytest.raises(phi.RegistrationError, match=message):
+        phi.register_kernel(**arguments)(lambda ctx, x, mask: x)
+    assert phi.kernels() == before
+
+
+def test_a_clash_names_both_kernels_and_keeps_the_first(run):
+    @phi.register_kernel("op", "cpu", ["float32", "int8"])
+    def first(ctx, x):
+        return "first"
+
+    def second(ctx, x):
+        return "second"
+
+    with pytest.raises(phi.RegistrationError, match="for float32 at priority 0") as raised:
+        phi.register_kernel("op", "cpu", ["float32", "float64"])(second)
+    for function in first, second:
+        assert f"{__file__}:{function.__code__.co_firstlineno}" in str(raised.value)
+    assert run("op", X) == "first"
+    assert len(phi.kernels("op")) == 1
+
+
+def test_a_redefinition_replaces_only_the_keys_that_it_claims(run):
+    def define(answer, dtypes):
+        @phi.register_kernel("op", "cpu", dtypes)
+        def cell(ctx, x):
+            return answer
+
+    define("old", ["float32", "int8"])
+    assert run("op", X) == "old"
+    define("new", ["float32"])
+    assert (run("op", X), run("op", X.astype("int8"))) == ("new", "old")
+
+
+def test_lambdas_never_replace():
+    phi.register_kernel("op", "cpu", "float32")(lambda ctx, x: 1)
+    with pytest.raises(phi.RegistrationError):
+        phi.register_kernel("op", "cpu", "float32")(lambda ctx, x: 2)
+
+
+def test_sandbox_undoes_kernels_ops_and_backends_even_on_error(run):
+    with pytest.raises(ZeroDivisionError), phi.sandbox():
+        phi.register_backend(ToyBackend())
+        phi.define_op("op", inputs=["x"])
+        phi.register_kernel("where_index", "cpu", "all")(lambda ctx, x: "mine")
+        assert run("where_index", X) == "mine"
+        raise ZeroDivisionError
+    assert run("where_index", X).tolist() == [[0], [1]]
+    with pytest.raises(phi.KernelNotFoundError, match="no op 'op'"):
+        run("op", X)
+    with pytest.raises(phi.InvalidArgumentError, match="no backend 'toy'"):
+        phi.to_tensor(X, "toy")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"name": "cpu"}, "shares a name with the backend 'cpu'"),
+        ({"aliases": ("cpu",)}, "shares a name"),
+        ({"name": "My Device"}, "lower-case identifier"),
+        ({"interface_version": 99}, "needs version 99.*Upgrade phi-lite"),
+        ({"interface_version": None}, "interface_version must be set"),
+    ],
+)
+def test_a_malformed_backend_is_refused(fields, message):
+    with pytest.raises(phi.RegistrationError, match=message):
+        phi.register_backend(type("Bad", (ToyBackend,), fields)())
+
+
+def test_a_backend_class_is_not_an_instance():
+    with pytest.raises(phi.RegistrationError, match="an instance"):
+        phi.register_backend(ToyBackend)
+
+
+def test_an_alias_names_its_backend(toy):
+    phi.register_kernel("op", "plaything", "float32")(lambda ctx, x: x)
+    assert [k.backend for k in phi.kernels("op", "PLAYTHING")] == ["toy"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"name": "where"}, "already defined at .*where.py"),
+        ({"inputs": "x"}, "a list of one or more names"),
+        ({"attrs": {"x": 1}}, "distinct names"),
+        ({"key": "y"}, r"key must be one of \['x'\]"),
+        ({"tolerance": 0.1}, r"\(rtol, atol\)"),
+        ({"name": "two_inputs"}, "passes ctx and each argument"),
+    ],
+)
+def test_a_malformed_schema_is_refused(arguments, message):
+    phi.register_kernel("two_inputs", "cpu", "all")(lambda ctx, x, y: x)
+    with pytest.raises(phi.RegistrationError, match=message):
+        phi.define_op(**{"name": "op", "inputs": ["x"], **arguments})
