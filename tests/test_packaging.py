@@ -1,0 +1,76 @@
+"""Each way to install works in a new environment, outside the checkout."""
+
+import os
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+PROBE = """
+import importlib.resources, phi_lite as phi
+assert phi.where_index([0, 1]).tolist() == [[1]]
+assert phi.to_numpy(phi.where_index(phi.to_tensor([True], "xpu"))).tolist() == [[0]]
+assert list(importlib.resources.files("phi_lite_cuda").rglob("*.cu"))
+print(phi.explain("where_index", [1]).kernel.variant, type(phi.run).__name__)
+"""
+NATIVE = "native builtin_function_or_method\n"
+
+
+def call(*command, cwd, **env):
+    env = {**os.environ, "PHI_LITE_REQUIRE_NATIVE": "1", "PYTHONPATH": "", **env}
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
+def succeed(*command, cwd, **env):
+    done = call(*command, cwd=cwd, **env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def python(tmp_path):
+    venv.create(tmp_path / "env", with_pip=True)
+    return tmp_path / "env/bin/python"
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    succeed(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.tar.gz"))
+
+
+def test_a_wheel_built_from_the_sdist(sdist, python, tmp_path):
+    succeed(python, "-m", "pip", "wheel", "--no-deps", sdist, cwd=tmp_path)
+    wheel = next(tmp_path.glob("*.whl"))
+    names = zipfile.ZipFile(wheel).namelist()
+    assert all(name.startswith("phi_lite") for name in names)
+    assert "phi_lite/py.typed" in names
+    succeed(python, "-m", "pip", "install", wheel, "numpy==2.0.*", cwd=tmp_path)
+    assert succeed(python, "-c", PROBE, cwd=tmp_path).stdout == NATIVE
+    assert "where_index" in succeed(python.with_name("phi-lite"), "list", cwd=tmp_path).stdout
+
+
+def test_from_git(python, tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this is not a git checkout")
+    succeed(python, "-m", "pip", "install", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    assert succeed(python, "-c", PROBE, cwd=tmp_path).stdout == NATIVE
+
+
+def test_with_no_compiler_the_reference_kernels_serve(sdist, python, tmp_path):
+    install = python, "-m", "pip", "install", "--no-cache-dir", sdist
+    no_compiler = {"CXX": str(tmp_path / "absent"), "CC": str(tmp_path / "absent")}
+    assert call(*install, cwd=tmp_path, **no_compiler).returncode != 0  # native is required
+    succeed(*install, cwd=tmp_path, PHI_LITE_REQUIRE_NATIVE="0", **no_compiler)
+    done = succeed(python, "-c", PROBE, cwd=tmp_path)
+    assert done.stdout == "reference function\n"
+    assert done.stderr.count("native CPU kernels are not built") == 1
+    doctor = call(python.with_name("phi-lite"), "doctor", cwd=tmp_path)
+    assert "compiler" in doctor.stdout
