@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Extras to install with the package, such as `make demo EXTRAS=cuda13`.
+EXTRAS ?=
+# A compile error must fail the build, not leave the NumPy kernels in its place.
+export PHI_LITE_REQUIRE_NATIVE ?= 1
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet
+PACKAGE := $(VENV)/.package-$(EXTRAS)
+NATIVE := $(shell find registry/*/native backends/*/native -type f) CMakeLists.txt
+FORMATTED = $(shell git ls-files '*.cpp' '*.hpp' '*.cu' '*.cuh')
+
+.PHONY: demo test test-full test-large lint docs bench everything clean
+
+demo: $(PACKAGE)
+	$(BIN)/python examples/demo.py
+
+test: $(PACKAGE) $(VENV)/.group-test
+	$(BIN)/pytest
+
+test-full: everything test
+	$(BIN)/pytest -m slow
+	PATH="$(abspath $(BIN)):$$PATH" tools/sanitize.sh
+	PATH="$(abspath $(BIN)):$$PATH" tools/test_aarch64.sh
+
+test-large: $(PACKAGE) $(VENV)/.group-test
+	$(BIN)/pytest -m large
+
+lint: $(PACKAGE) $(VENV)/.group-lint $(VENV)/.group-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.group-lint
+	$(BIN)/mkdocs build --strict
+
+bench: $(PACKAGE) $(VENV)/.group-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks.report
+
+# The optional libraries, whose tests skip and whose benchmark columns are empty without them.
+everything: $(PACKAGE) $(VENV)/.group-frameworks $(VENV)/.group-bench
+
+clean:
+	rm -rf $(VENV) build dist site
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install "pip>=25.1"
+
+$(PACKAGE): pyproject.toml $(NATIVE) | $(BIN)/python
+	@echo "Building phi-lite; the first time takes a minute or two."
+	$(PIP) install --editable ".$(if $(EXTRAS),[$(EXTRAS)])"
+	@touch $@
+
+$(VENV)/.group-%: pyproject.toml | $(BIN)/python
+	$(PIP) install --group $*
+	@touch $@
