@@ -1,0 +1,158 @@
+"""What a CUDA kernel is handed: the stream, memory, and the ways to and from the host."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import phi_lite as phi
+
+from .guard import Guard, LibraryGuard
+from .mailbox import Mailbox
+from .routine import THREADS, Routine
+from .runtime import Array, cuda, is_capturing, translated
+from .timing import timed
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_BYTE = np.dtype("uint8")
+_SAFE_ELEMENTS = 1 << 56  # CuPy does not notice when a size in bytes overflows
+_write_bytes = Routine("copy.cu", "WriteBytes", f"2q{THREADS}s", blocks=1)
+
+
+class CudaContext(phi.Context):
+    """Everything here but `activate` expects to run inside `activate()`."""
+
+    def __init__(
+        self,
+        backend: phi.Backend,
+        place: phi.Place,
+        options: Mapping[str, Any],
+        adapter: phi.Adapter | None,
+    ) -> None:
+        super().__init__(backend, place, options, adapter)
+        self.device: int = place.device
+
+    def activate(self) -> Guard:
+        return Guard(self) if self.adapter is None else LibraryGuard(self)
+
+    @property
+    def stream(self) -> Any:
+        """The caller's current stream, as a `cupy.cuda.Stream`."""
+        return cuda.current_stream(self.device)
+
+    def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        array = super().empty(shape, dtype)
+        self.record("alloc", "empty", nbytes=array.nbytes)
+        return array
+
+    def copy_from_host(self, array: NDArray[Any]) -> Array:
+        if not 0 < array.nbytes <= THREADS or not array.dtype.isnative:
+            return super().copy_from_host(array)
+        result = self.temporary(array.shape, array.dtype)
+        _write_bytes(self, result.data.ptr, array.nbytes, array.tobytes())
+        self.record("copy", "h2d", nbytes=array.nbytes)
+        return result
+
+    def output(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """`empty`, quicker for arguments that are already normalised."""
+        if 0 < math.prod(shape) < _SAFE_ELEMENTS and not self.backend.tracing:
+            try:
+                if self.adapter is None:
+                    return cuda.cupy.ndarray(shape, dtype)
+                if (array := self.adapter.empty(shape, dtype, self.place)) is not None:
+                    return array
+            except MemoryError:
+                pass  # `empty` words the error
+        return self.empty(shape, dtype)
+
+    def temporary(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """An array that is dropped before the call returns."""
+        if self._needs_graph_memory():
+            memory = self.workspace(math.prod(shape) * dtype.itemsize)
+            return cuda.cupy.ndarray(shape, dtype, memory)
+        return self.output(shape, dtype)
+
+    def workspace(self, nbytes: int) -> Any:
+        """Raw memory at `.ptr`, which is dropped before the call returns."""
+        allocate = cuda.memory.malloc_async if self._needs_graph_memory() else cuda.memory.alloc
+        try:
+            memory = allocate(nbytes)
+        except (MemoryError, OverflowError) as error:
+            raise phi.OutOfMemoryError(
+                f"{self.place} cannot allocate {nbytes} bytes of working memory. "
+                "Free some arrays, or work on smaller pieces."
+            ) from error
+        if self.backend.tracing:
+            self.record("alloc", "workspace", nbytes=nbytes)
+        return memory
+
+    def library_memory(self, nbytes: int) -> Any:
+        """Raw memory from the caller's library, or `None` if it lends none."""
+        assert self.adapter is not None
+        array = self.adapter.empty((nbytes,), _BYTE, self.place)
+        return None if array is None else array.data
+
+    def _needs_graph_memory(self) -> bool:
+        # A graph holds no references: CuPy's pool would hand a dropped block to someone else, and
+        # each replay would overwrite it. So the graph allocates. PyTorch sees to this itself.
+        return self.adapter is None and is_capturing(cuda.current_stream(self.device).ptr)
+
+    def submit(self, kind: str, name: str, work: Callable[[], object], nbytes: int = 0) -> None:
+        """Run `work`, which queues something on the stream, and trace its time on the device."""
+        if self.backend.tracing:
+            self.record(kind, name, nbytes=nbytes, timing=timed(work, self.device))
+        else:
+            work()
+
+    def copy_bytes(self, direction: str, to: int, source: int, nbytes: int) -> None:
+        runtime, stream = cuda.runtime, self.stream.ptr
+        kind = runtime.memcpyDeviceToDevice if direction == "d2d" else runtime.memcpyDefault
+        self.submit(
+            "copy", direction, lambda: runtime.memcpyAsync(to, source, nbytes, kind, stream), nbytes
+        )
+
+    def clear(self, array: Array) -> None:
+        address, nbytes, stream = array.data.ptr, array.nbytes, self.stream.ptr
+        self.submit(
+            "launch", "memset", lambda: cuda.runtime.memsetAsync(address, 0, nbytes, stream), nbytes
+        )
+
+    def refuse_capture(self) -> None:
+        """Raise before a step that a graph cannot hold, which would spoil the whole capture."""
+        if is_capturing(cuda.current_stream(self.device).ptr):
+            raise phi.InvalidArgumentError(
+                f"This call exchanges data with the host, which a CUDA graph cannot do, and the "
+                f'stream on {self.place} is capturing. Use the _static ops, mode="fill" or "clip", '
+                "or exact=False, with inputs that are already on the device."
+            )
+
+    def wait(self, *, whole_device: bool = False) -> None:
+        """Block until the stream, or every stream, is idle."""
+        start = time.perf_counter_ns()
+        try:
+            if whole_device:
+                cuda.runtime.deviceSynchronize()
+            else:
+                cuda.runtime.streamSynchronize(cuda.current_stream(self.device).ptr)
+        except cuda.errors as error:
+            call = "cudaDeviceSynchronize" if whole_device else "cudaStreamSynchronize"
+            raise translated(call, self.place, error) from error
+        if self.backend.tracing:
+            self.record("sync", "wait", start_ns=start, duration_ns=time.perf_counter_ns() - start)
+
+    def mailbox(self) -> Mailbox:
+        """A word for a routine to write at `.address`, and for `receive` to wait for."""
+        self.refuse_capture()
+        return Mailbox.take()
+
+    def receive(self, box: Mailbox) -> int:
+        self.wait()
+        if self.backend.tracing:
+            self.record("copy", "d2h", nbytes=8)
+        return box.release()

@@ -1,0 +1,78 @@
+// Routines that read slices of `x`. `T` is the widest unit that the slices can be moved in.
+#include "index.cuh"
+
+constexpr int kUnitsPerThread = 4;
+
+// Callers load the last unit again in place of those past the end, so only stores need a guard.
+PHI_INLINE i64 own_unit(int j) {
+  return (i64(blockIdx.x) * kUnitsPerThread + j) * kThreads + threadIdx.x;
+}
+
+template <class T, class Layout, int kDepth>
+struct Gather {
+  using Index = typename Layout::Index;
+
+  const T* x;
+  T* out;
+  IndexArray index;
+  Literal fill;
+  i64 units;
+  Axis<Index> per_row;
+  Layout slice;
+  Indexer<Layout, kDepth> indexer;
+
+  PHI_INLINE void operator()() const {
+    i64 row[kUnitsPerThread], offset[kUnitsPerThread];
+    Index column[kUnitsPerThread];
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      const Index unit = Index(smaller(own_unit(j), units - 1));
+      row[j] = per_row.divide(unit);
+      column[j] = unit - Index(row[j]) * per_row.size;
+    }
+    const u32 bad = indexer.resolve(index, row, offset);
+    T values[kUnitsPerThread];
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      values[j] = bad >> j & 1 ? fill.as<T>() : read(x + offset[j] + slice.offset(column[j]));
+    }
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      if (own_unit(j) < units) out[own_unit(j)] = values[j];
+    }
+  }
+};
+
+// `boolean_mask`, once the positions of the true elements are known.
+template <class T, class Layout>
+struct TakeRows {
+  using Index = typename Layout::Index;
+
+  const T* x;
+  T* out;
+  const i64* positions;
+  i64 units;
+  Axis<Index> per_outer;
+  Axis<Index> per_row;
+  Layout outer, masked, slice;
+
+  PHI_INLINE void operator()() const {
+    i64 position[kUnitsPerThread], offset[kUnitsPerThread];
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      const Index unit = Index(smaller(own_unit(j), units - 1));
+      const Index row = per_row.divide(unit), plane = per_outer.divide(row);
+      position[j] = read(positions + (row - plane * per_outer.size));
+      offset[j] = outer.offset(plane) + slice.offset(unit - row * per_row.size);
+    }
+    T values[kUnitsPerThread];
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      values[j] = read(x + offset[j] + masked.offset(position[j]));
+    }
+#pragma unroll
+    for (int j = 0; j < kUnitsPerThread; ++j) {
+      if (own_unit(j) < units) out[own_unit(j)] = values[j];
+    }
+  }
+};

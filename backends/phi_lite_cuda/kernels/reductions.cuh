@@ -1,0 +1,88 @@
+// How `scatter_nd` joins an update to a cell: `lift` the bits, `fold` them, `lower` the result.
+#pragma once
+
+#include "dtypes.cuh"
+
+template <class Element>
+struct Last {
+  using T = Element;
+  using Sum = T;
+  static constexpr bool kOverwrites = true;
+};
+
+template <class Dtype>
+struct Add {
+  using T = typename Dtype::T;
+  using Sum = typename Choose<Dtype::kKind == Kind::kFloat, decltype(Dtype::decode(0)), T>::Type;
+  static constexpr bool kOverwrites = false;
+
+  PHI_INLINE static Sum lift(T bits) { return Sum(Dtype::decode(bits)); }
+  PHI_INLINE static Sum fold(Sum a, Sum b) {
+    if constexpr (Dtype::kKind == Kind::kFloat && sizeof(Sum) == 4) {
+      return exact_add(a, b);
+    } else {
+      return Sum(a + b);
+    }
+  }
+  PHI_INLINE static T lower(Sum sum) {
+    if constexpr (Dtype::kKind == Kind::kFloat) {
+      return Dtype::encode(sum);
+    } else {
+      return sum;
+    }
+  }
+
+  // Only for integers of 4 or 8 bytes.
+  PHI_INLINE static void atomically(T* cell, T update) { atomicAdd(cell, update); }
+};
+
+// Picks by a total order on the bits, so the order in which updates arrive cannot matter.
+template <class Dtype, bool kLargest>
+struct Extreme {
+  using T = typename Dtype::T;
+  using Sum = T;
+  static constexpr bool kOverwrites = false;
+
+  PHI_INLINE static T lift(T bits) { return bits; }
+  PHI_INLINE static T lower(T bits) { return bits; }
+
+  PHI_INLINE static T fold(T a, T b) {
+    if constexpr (Dtype::kKind == Kind::kBool) {
+      return kLargest ? a || b : a && b;
+    } else if constexpr (Dtype::kKind == Kind::kInteger) {
+      return (Dtype::decode(a) < Dtype::decode(b)) == kLargest ? b : a;
+    } else {
+      constexpr T kSign = T(1) << (8 * sizeof(T) - 1);
+      const bool a_nan = T(a & ~kSign) > Dtype::kInfinity, b_nan = T(b & ~kSign) > Dtype::kInfinity;
+      if (a_nan || b_nan) return !a_nan || (b_nan && b > a) ? b : a;
+      const auto order = [](T bits) { return T(bits & kSign ? ~bits : bits | kSign); };
+      return (order(a) < order(b)) == kLargest ? b : a;
+    }
+  }
+
+  PHI_INLINE static void atomically(T* cell, T update) {
+    if constexpr (Dtype::kKind == Kind::kInteger && sizeof(T) >= 4) {
+      auto* number = reinterpret_cast<decltype(Dtype::decode(0))*>(cell);
+      kLargest ? atomicMax(number, Dtype::decode(update))
+               : atomicMin(number, Dtype::decode(update));
+    } else {
+      // Narrow cells swap the word around them, which allocators always round up to.
+      using Word = typename Choose<sizeof(T) == 8, u64, u32>::Type;
+      const u64 address = reinterpret_cast<u64>(cell), within = address % sizeof(Word);
+      Word* word = reinterpret_cast<Word*>(address - within);
+      Word seen = *const_cast<volatile Word*>(word);
+      while (true) {
+        const T old = T(seen >> 8 * within);
+        const Word change = Word(T(old ^ fold(old, update))) << 8 * within, expected = seen;
+        if (change == 0) return;
+        seen = atomicCAS(word, expected, expected ^ change);
+        if (seen == expected) return;
+      }
+    }
+  }
+};
+
+template <class Dtype>
+using Min = Extreme<Dtype, false>;
+template <class Dtype>
+using Max = Extreme<Dtype, true>;

@@ -1,0 +1,139 @@
+// One pass of a stable radix sort of (key, row) pairs, by 8 bits: count, scan, then move.
+#include "scan.cuh"
+
+constexpr int kDigits = 256;
+static_assert(kDigits == kThreads, "each thread looks after one digit");
+
+template <class Key>
+struct Pass {
+  static constexpr int kPerThread = 64 / sizeof(Key);
+  static constexpr int kTile = kThreads * kPerThread;
+
+  const Key* keys;
+  Key* counts;  // by digit, then tile; then the total of each digit
+  i64 size, shift;
+
+  PHI_INLINE int digit(Key key) const { return int(key >> shift) & (kDigits - 1); }
+  PHI_INLINE Key& count(int of_digit) const {
+    return counts[i64(of_digit) * gridDim.x + blockIdx.x];
+  }
+
+  // A warp owns a stretch of the tile, so order within the tile is by warp, then `j`, then lane.
+  PHI_INLINE i64 position(int j) const {
+    return i64(blockIdx.x) * kTile + (warp_index() * kPerThread + j) * 32 + lane_index();
+  }
+
+  // Keys past the end have the last digit, which leaves them last.
+  PHI_INLINE void load(Key (&own)[kPerThread]) const {
+#pragma unroll
+    for (int j = 0; j < kPerThread; ++j) {
+      own[j] = position(j) < size ? read(keys + position(j)) : ~Key(0);
+    }
+  }
+};
+
+template <class Key>
+struct CountDigits {
+  Pass<Key> pass;
+
+  PHI_INLINE void operator()() const {
+    __shared__ u32 histogram[kDigits];
+    histogram[threadIdx.x] = 0;
+    Key keys[Pass<Key>::kPerThread];
+    pass.load(keys);
+    __syncthreads();
+#pragma unroll
+    for (const Key key : keys) atomicAdd(histogram + pass.digit(key), 1u);
+    __syncthreads();
+    pass.count(threadIdx.x) = histogram[threadIdx.x];
+  }
+};
+
+template <class Key>
+struct ScanDigits {
+  Key* counts;
+  i64 tiles;
+
+  PHI_INLINE void operator()() const {
+    const Key total = scan_in_place(counts + blockIdx.x * tiles, tiles);
+    if (threadIdx.x == 0) counts[kDigits * tiles + blockIdx.x] = total;
+  }
+};
+
+template <class Key>
+struct MoveByDigit {
+  static constexpr int kPerThread = Pass<Key>::kPerThread, kTile = Pass<Key>::kTile;
+
+  Pass<Key> pass;   // a lone tile needs no `counts`
+  const Key* rows;  // null in the first pass, where each row is its position
+  Key *sorted_keys, *sorted_rows;
+
+  PHI_INLINE static u32 lanes_with(int digit) {
+    u32 lanes = kAllLanes;
+#pragma unroll
+    for (int bit = 1; bit < kDigits; bit *= 2) {
+      const u32 set = __ballot_sync(kAllLanes, digit & bit);
+      lanes &= digit & bit ? set : ~set;
+    }
+    return lanes;
+  }
+
+  PHI_INLINE void operator()() const {
+    __shared__ u16 starts[kWarps][kDigits];
+    __shared__ Key tile_keys[kTile], tile_rows[kTile], to_global[kDigits];
+    Key keys[kPerThread];
+    pass.load(keys);
+    for (int warp = 0; warp < kWarps; ++warp) starts[warp][threadIdx.x] = 0;
+    __syncthreads();
+
+    // Rank each key among those of its warp with the same digit.
+    u16* own_starts = starts[warp_index()];
+    int ranks[kPerThread];
+#pragma unroll
+    for (int j = 0; j < kPerThread; ++j) {
+      const int digit = pass.digit(keys[j]);
+      const u32 peers = lanes_with(digit);
+      ranks[j] = own_starts[digit] + __popc(peers & ((1u << lane_index()) - 1));
+      __syncwarp();
+      if (peers >> lane_index() == 1) own_starts[digit] = u16(ranks[j] + 1);
+      __syncwarp();
+    }
+    __syncthreads();
+
+    // Turn the counts into places in the sorted tile, and those into places in the output.
+    int in_tile = 0;
+    for (int warp = 0; warp < kWarps; ++warp) in_tile += starts[warp][threadIdx.x];
+    int start = block_prefix(in_tile).before;
+    to_global[threadIdx.x] = 0;
+    if (gridDim.x > 1) {
+      const Key smaller_digits =
+          block_prefix(pass.counts[i64(kDigits) * gridDim.x + threadIdx.x]).before;
+      to_global[threadIdx.x] = smaller_digits + pass.count(threadIdx.x) - start;
+    }
+    for (int warp = 0; warp < kWarps; ++warp) {
+      const int count = starts[warp][threadIdx.x];
+      starts[warp][threadIdx.x] = u16(start);
+      start += count;
+    }
+    __syncthreads();
+
+#pragma unroll
+    for (int j = 0; j < kPerThread; ++j) {
+      ranks[j] += own_starts[pass.digit(keys[j])];
+      tile_keys[ranks[j]] = keys[j];
+      const i64 position = pass.position(j);
+      keys[j] = rows && position < pass.size ? read(rows + position) : Key(position);
+    }
+#pragma unroll
+    for (int j = 0; j < kPerThread; ++j) tile_rows[ranks[j]] = keys[j];
+    __syncthreads();
+
+    const int live = int(smaller<i64>(pass.size - i64(blockIdx.x) * kTile, kTile));
+#pragma unroll 4
+    for (int k = threadIdx.x; k < live; k += kThreads) {
+      const Key key = tile_keys[k], to = to_global[pass.digit(key)] + k;
+      sorted_keys[to] = key;
+      sorted_rows[to] = tile_rows[k];
+    }
+  }
+};

@@ -1,0 +1,76 @@
+"""What `gather_nd` and `scatter_nd` share: reading an index, and naming a bad one."""
+
+from __future__ import annotations
+
+import struct
+
+import numpy as np
+
+import phi_lite as phi
+
+from ..context import CudaContext
+from ..layout import (
+    COMMON_RANK,
+    Axes,
+    Encoding,
+    Part,
+    Shape,
+    View,
+    broadcast_axes,
+    merged,
+    size_of,
+    view_of,
+)
+from ..routine import Routine, blocks_for, words
+from ..runtime import Array
+
+_MAX_SEARCH_BLOCKS = 1024
+
+
+class Indexer:
+    """The struct of that name in `kernels/index.cuh`. `target` has the batch and indexed axes."""
+
+    def __init__(self, index: View, target: Axes, batch_dims: int, mode: str) -> None:
+        *rows, (depth, step) = broadcast_axes(index)
+        batches = target[:batch_dims] + [(size, 0) for size, _ in rows[batch_dims:]]
+        self.layouts = merged(rows), merged(batches)
+        self.rows = size_of(rows)
+        self.room = max(depth, COMMON_RANK)
+        self._head = struct.pack("2i2q", depth, index[2] == 8, mode == "clip", step)
+        self._axes = b"".join(words(*axis) for axis in target[batch_dims:]).ljust(16 * self.room)
+
+    def encoded(self, encoding: Encoding) -> Part:
+        data = self._head + encoding.layouts(*self.layouts) + self._axes
+        return f"Indexer<{encoding.name}, {self.room}>", data
+
+
+def check_index(
+    ctx: CudaContext, op: str, x_shape: Shape, index: Array, batch_dims: int, mode: str
+) -> None:
+    """Raise for the first bad element of `index`, if `mode` has any. This waits."""
+    depth = index.shape[-1]
+    sizes = x_shape[batch_dims : batch_dims + depth]
+    if not index.size or mode == "fill" or (mode == "clip" and all(sizes)):
+        return
+    *rows, last = broadcast_axes(view_of(index))
+    axes = [*((size if stride else 1, stride) for size, stride in rows), last]
+    encoding, room = Encoding(merged(axes), general=True), max(depth, COMMON_RANK)
+    tail = struct.pack("2iq", depth, index.itemsize == 8, mode == "clip")
+    tail += encoding.layouts(merged(axes)) + words(*sizes).ljust(8 * room)
+    blocks = min(blocks_for(size_of(axes)), _MAX_SEARCH_BLOCKS)
+    routine = Routine("bad_index.cu", f"FindBadIndex<{encoding.name}, {room}>", "2q", tail)
+
+    ctx.refuse_capture()
+    on_device = ctx.output((blocks, 2), np.dtype("int64"))
+    routine(ctx, index.data.ptr, on_device.data.ptr, blocks=blocks)
+    findings = ctx.copy_to_host(on_device)
+    flat, value = map(int, findings[findings[:, 0].view("uint64").argmin()])
+    if flat < 0:
+        return
+    position: list[int] = []
+    for size, _ in reversed(axes):
+        flat, coordinate = divmod(flat, size)
+        position.insert(0, coordinate)
+    raise phi.OutOfRangeError.at(
+        op, position, value, batch_dims + position[-1], sizes[position[-1]]
+    )
