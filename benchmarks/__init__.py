@@ -1,0 +1,1 @@
+"""phi-lite against its peers and the memory floor. See docs/performance.md."""

@@ -1,0 +1,50 @@
+"""The hardware and configuration of a run. Nothing here identifies a host or a user."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from phi_lite_cpu.backend import CpuBackend
+
+
+def describe() -> dict[str, Any]:
+    details = CpuBackend().details()
+    return {
+        "cpu": _cpu_model(),
+        "isa": details.get("instruction set", "reference"),
+        "threads": int(details.get("threads") or os.cpu_count() or 1),
+        "gpu": _gpu_model(),
+    }
+
+
+def title(machine: dict[str, Any], device: str) -> str:
+    if device == "cuda":
+        return str(machine["gpu"])
+    return f"{machine['cpu']}, {machine['threads']} threads, {machine['isa']}"
+
+
+def file_name(machine: dict[str, Any]) -> str:
+    words = f"{title(machine, 'cpu')} {machine['gpu'] or ''}".lower()
+    return "-".join(re.findall(r"[a-z0-9]+", words)) + ".json"
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return " ".join(re.sub(r"\((R|TM)\)| Processor| CPU", "", found[1]).split())
+    return platform.processor() or platform.machine()
+
+
+def _gpu_model() -> str | None:
+    try:
+        import cupy
+
+        name: bytes = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"]
+    except (ImportError, RuntimeError):
+        return None
+    return name.decode()

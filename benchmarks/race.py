@@ -1,0 +1,144 @@
+"""One case: check every contender's result, then time them side by side."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import phi_lite as phi
+
+from .cases import Case
+from .devices import Device
+from .floor import bytes_moved
+from .inputs import Arguments
+from .peers import Spelling
+from .results import TORCH_INPUT, Row, one_line
+from .timing import Call, Timing, medians, time_calls
+
+#: A spelling this many times slower than the fastest peer keeps its first timings.
+_HOPELESS_AFTER_ONE, _HOPELESS_AFTER_TWO = 4.0, 1.7
+#: A first call that is shorter than this may be mostly set-up.
+_COLD_SECONDS = 0.03
+
+
+class WrongResultError(Exception):
+    pass
+
+
+class NoPeerError(Exception):
+    pass
+
+
+@dataclass
+class Field:
+    """The peers' spellings that work on a case, and what they agree on."""
+
+    expected: tuple[Any, ...] = ()
+    judge: str = ""
+    spellings: list[Spelling] = field(default_factory=list)
+    first_seconds: dict[str, float] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    def check(self, device: Device, call: Call) -> None:
+        if not device.same(call(), self.expected):
+            raise WrongResultError(f"the result differs from that of {self.judge}")
+
+
+def our_call(op: str, arguments: Arguments) -> Call:
+    function, (inputs, attrs) = getattr(phi, op), arguments
+    return (lambda: function(*inputs, **attrs)) if attrs else (lambda: function(*inputs))
+
+
+def all_spellings(device: Device, case: Case, arguments: Arguments) -> list[Spelling]:
+    return [one for peer in device.peers for one in peer.spellings(case.op, *arguments)]
+
+
+def assemble(
+    device: Device, case: Case, arguments: Arguments, *, judge_only: bool = False
+) -> Field:
+    """Run each spelling once. The first that counts gives the expected result."""
+    found = Field()
+    for spelling in all_spellings(device, case, arguments):
+        label = spelling.label
+        try:
+            start = perf_counter()
+            result = spelling.call()
+            found.first_seconds[label] = perf_counter() - start
+            if spelling.counted and not found.judge:
+                found.expected, found.judge = device.outputs(result), label
+            elif spelling.counted and not device.same(result, found.expected):
+                raise WrongResultError(f"the result differs from that of {found.judge}")
+            del result
+        except Exception as error:
+            found.left_out[label] = one_line(error)
+            continue
+        counted = spelling.counted and label.startswith(case.against or "")
+        found.spellings.append(spelling._replace(counted=counted))
+        if judge_only and found.judge:
+            break
+    if not any(spelling.counted for spelling in found.spellings):
+        raise NoPeerError(f"no installed peer runs this case: {found.left_out}")
+    return found
+
+
+def race(device: Device, case: Case, budget: float) -> list[Row]:
+    """The row of a case, and its row with torch tensors as input if it has one."""
+    inputs, attrs = arguments = device.inputs.arguments(case)
+    peers = assemble(device, case, arguments)
+    entries = {case.name: (our_call(case.op, arguments), case.target)}
+    if case.torch_target is not None and (torch := device.peer("PyTorch")):
+        tensors = tuple(map(torch.view, inputs))
+        entries[case.name + TORCH_INPUT] = our_call(case.op, (tensors, attrs)), case.torch_target
+
+    ours, failures = {}, []
+    for name, (call, _) in entries.items():
+        try:
+            peers.check(device, call)
+            ours[name] = call
+        except Exception as error:
+            failures.append(Row.failure(name, error, group=case.group))
+    if not ours:
+        return failures
+    floor = bytes_moved(case, inputs, peers.expected, device.line) / device.bandwidth
+    peers.expected = ()  # may be gigabytes
+
+    timings = _time_hopeless(device, peers)
+    close = {one.label: one.call for one in peers.spellings if one.label not in timings}
+    timings |= medians(ours | close, budget, device.wait)
+    counted, uncounted = (
+        {one.label: timings[one.label].seconds for one in peers.spellings if one.counted is kind}
+        for kind in (True, False)
+    )
+    fastest = min(counted, key=counted.__getitem__)
+    rows = [
+        Row.race(
+            name,
+            timings[name],
+            fastest,
+            timings[fastest],
+            group=case.group,
+            target=entries[name][1],
+            floor_seconds=floor,
+            series=counted,
+            uncounted=uncounted,
+            left_out=peers.left_out,
+        )
+        for name in ours
+    ]
+    return rows + failures
+
+
+def _time_hopeless(device: Device, peers: Field) -> dict[str, Timing]:
+    """Timings of the spellings that are too slow to be worth the rounds."""
+    seconds = {one.label: peers.first_seconds[one.label] for one in peers.spellings}
+    counted = [one.label for one in peers.spellings if one.counted]
+    bar = max(_HOPELESS_AFTER_ONE * min(map(seconds.__getitem__, counted)), _COLD_SECONDS)
+    for label, call, _ in peers.spellings:
+        if device.wait:  # the first call compiled and did not wait, so it says nothing
+            device.wait()
+            seconds[label] = time_calls(call, device.wait)
+        elif seconds[label] < bar:
+            seconds[label] = min(seconds[label], time_calls(call))
+    bar = max(_HOPELESS_AFTER_TWO * min(map(seconds.__getitem__, counted)), _COLD_SECONDS / 3)
+    return {label: Timing.of([time]) for label, time in seconds.items() if time > bar}

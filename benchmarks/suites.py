@@ -1,0 +1,106 @@
+"""The suites, as lists of jobs."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from . import cases, dispatch, scaling
+from .cases import Case
+from .devices import Cpu, Device, Skip
+from .race import all_spellings, our_call, race
+from .results import Row
+
+#: Memory comes first, before any library has a large buffer of its own to reuse.
+SUITES = ("memory", "cpu", "cuda", "dispatch", "growth", "threads")
+
+
+class Job(NamedTuple):
+    suite: str
+    device: Device
+    name: str
+    measure: Callable[[], list[Row]]
+    case: Case | None = None
+
+    @property
+    def label(self) -> str:
+        """What `-k` matches."""
+        group = self.case.group if self.case and self.suite == self.device.name else self.suite
+        return f"{self.device.name} {group} {self.name}"
+
+
+@dataclass(frozen=True)
+class Planner:
+    skip: Skip
+    quick: bool = False
+    max_size: int = 64
+
+    def jobs(self, suite: str, device: Device) -> Iterator[Job]:
+        budget = device.budget / (4 if self.quick else 1)
+        each = partial(self._each, suite, device)
+        match suite, device.name:
+            case "cpu", "cpu":
+                yield from each(cases.cpu_cases(), partial(race, budget=budget))
+            case "cuda", "cuda":
+                yield from each(cases.cuda_cases(), partial(race, budget=budget))
+            case "dispatch", _:
+                if device.name == "cpu":
+                    yield from self._dispatcher_jobs(device, budget)
+                yield from each(cases.sixteen_element_cases(), partial(race, budget=budget))
+            case "memory", "cpu" if not Cpu.can_measure_memory():
+                self.skip("memory on cpu: it needs Linux and glibc")
+            case "memory", _:
+                yield from each(scaling.MEMORY_CASES, scaling.extra_memory)
+            case "growth", _:
+                yield from each(scaling.GROWTH_CASES, partial(scaling.growth, budget=3 * budget))
+            case "threads", "cpu":
+                measure = partial(scaling.thread_scaling, budget=1.5 * budget)
+                yield from each(scaling.THREAD_CASES, measure)
+
+    def _each(
+        self,
+        suite: str,
+        device: Device,
+        listed: Iterable[Case],
+        measure: Callable[[Device, Case], list[Row]],
+    ) -> Iterator[Job]:
+        seen = set()
+        for case in (case.capped(self.max_size) for case in listed):
+            if case.name in seen or (self.quick and case.group == "sizes" and case.size > 24):
+                continue
+            seen.add(case.name)
+            if case.against and not device.peer(case.against):
+                self.skip(
+                    f"rows against {case.against} on {device.name}: it is not among the peers"
+                )
+            else:
+                yield Job(suite, device, case.name, partial(measure, device, case), case)
+
+    def _dispatcher_jobs(self, device: Device, budget: float) -> Iterator[Job]:
+        job = partial(Job, "dispatch", device)
+        if importlib.util.find_spec("uarray"):
+            yield job(dispatch.EMPTY_KERNEL, partial(dispatch.empty_kernel, budget))
+        else:
+            self.skip(f"{dispatch.EMPTY_KERNEL}: cannot import uarray")
+        yield job(dispatch.CROWDED_TABLE, partial(dispatch.crowded_table, budget))
+        yield job(dispatch.IMPORT, partial(dispatch.start_up, 3 if self.quick else 11))
+
+
+def precompile(device: Device, listed: Iterable[Case]) -> None:
+    """Run small copies of the cases on many threads, as NVRTC takes longer than the timing."""
+
+    def run(case: Case) -> None:
+        arguments = device.inputs.arguments(case)
+        theirs = [spelling.call for spelling in all_spellings(device, case, arguments)]
+        for call in our_call(case.op, arguments), *theirs:
+            with contextlib.suppress(Exception):  # the case's own row will report it
+                call()
+
+    with ThreadPoolExecutor(device.threads) as pool:
+        for case in dict.fromkeys(case.capped(20) for case in listed):
+            pool.submit(run, case)

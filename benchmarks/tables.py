@@ -1,0 +1,79 @@
+"""Rows as tables, for the terminal and for Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .results import Row
+
+#: A header, then the body.
+Table = list[list[str]]
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in ("ns", 1e-9), ("µs", 1e-6), ("ms", 1e-3):
+        if seconds < 999.5 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.3g}x" if ratio < 999 else f"{ratio:.0f}x"
+
+
+def mebibytes(count: float) -> str:
+    return f"{count / 2**20:.1f} MiB"
+
+
+def race_cells(row: Row) -> dict[str, str]:
+    if row.seconds is None or row.ratio is None:
+        return {"case": row.name, "verdict": f"{row.verdict} {row.error}"}
+    cells = {
+        "case": row.name,
+        "phi-lite": duration(row.seconds),
+        "floor": duration(row.floor_seconds) if row.floor_seconds else "",
+        "against": f"{duration(row.seconds * row.ratio)} {row.baseline}",
+        "ratio": f"{times(row.ratio)} ±{row.noise:.0%}",
+        "target": times(row.target) if row.target else "",
+        "verdict": row.verdict,
+    }
+    if row.uncounted:
+        fastest = min(row.uncounted, key=row.uncounted.__getitem__)
+        cells["not counted"] = f"{duration(row.uncounted[fastest])} {fastest}"
+    return cells
+
+
+def series_cells(row: Row) -> dict[str, str]:
+    if row.value is None:
+        return {"case": row.name, "verdict": f"{row.verdict} {row.error}"}
+    show = mebibytes if row.suite == "memory" else duration
+    cells = {"case": row.name, **{key: show(value) for key, value in row.series.items()}}
+    if row.suite != "memory":
+        cells["last 4x" if row.suite == "growth" else "speed-up"] = times(row.value)
+    if row.limit is not None:
+        cells["limit"] = mebibytes(row.limit) if row.suite == "memory" else times(row.limit)
+    return {**cells, "verdict": row.verdict}
+
+
+def cells_of(row: Row) -> dict[str, str]:
+    return series_cells(row) if row.suite in ("memory", "growth", "threads") else race_cells(row)
+
+
+def tabulate(records: Sequence[dict[str, str]]) -> Table:
+    """The records under their keys, less the columns that are empty throughout."""
+    widest_first = sorted(records, key=len, reverse=True)
+    keys = dict.fromkeys(key for record in widest_first for key in record)
+    header = [key for key in keys if any(record.get(key) for record in records)]
+    return [header, *([record.get(key, "") for key in header] for record in records)]
+
+
+def plain(table: Table) -> str:
+    # One long error should not widen every line.
+    widths = [min(max(map(len, column)), 64) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+
+
+def markdown(table: Table) -> str:
+    header, *body = table
+    lines = [header, ["---"] * len(header), *body]
+    return "\n".join(f"| {' | '.join(c.replace('|', '/') for c in line)} |" for line in lines)
