@@ -1,0 +1,176 @@
+"""The simulated machine as a phi-lite backend, and the context that its kernels get."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import phi_lite as phi
+
+from .array import Array
+from .launch import Launch, Pointer
+from .memory import Allocation, HostArray, Memory, Space
+from .status import runtime_error
+from .stream import Speeds, Stream
+
+
+class Model(NamedTuple):
+    """Sizes and bandwidths follow the first Kunlun's public figures; latencies are assumed."""
+
+    devices: int = 2
+    l3_bytes: int = 16 << 20
+    gm_bytes: int = 16 << 30
+    speeds: Speeds = Speeds(512e9, 16e9, launch_latency_ns=5_000, link_latency_ns=10_000)
+
+
+class Machine:
+    """Some devices, each known by its one stream."""
+
+    def __init__(self, model: Model, backend: phi.Backend) -> None:
+        self.model = model
+        self.streams = []
+        for device in range(model.devices):
+            record = functools.partial(backend.record, device=device)
+            memory = Memory(phi.Place(backend.name, device), model.l3_bytes, model.gm_bytes, record)
+            self.streams.append(Stream(memory, model.speeds, record))
+
+
+class Scratch:
+    """Temporary arrays, freed when the `with` block ends, whoever still refers to them."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._allocations: list[Allocation] = []
+        self._is_open = True
+
+    def alloc_l3_or_gm(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """An array in L3 if it fits there, else in GM."""
+        return self._allocate(shape, dtype, "l3")
+
+    def empty(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """An array in GM."""
+        return self._allocate(shape, dtype, "gm")
+
+    def _allocate(self, shape: int | Sequence[int], dtype: Any, prefer: Space) -> Array:
+        if not self._is_open:
+            raise phi.InvalidArgumentError(
+                "This scratch scope has ended. Allocate inside `with ctx.scratch()`."
+            )
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+        allocation = self._memory.allocate(sizes, _dtype_spelled(dtype), prefer)
+        self._allocations.append(allocation)
+        return Array(allocation)
+
+    def _close(self) -> None:
+        self._is_open = False
+        while self._allocations:
+            self._memory.free(self._allocations.pop())
+
+
+class Context(phi.Context):
+    """The `ctx` of an XPU kernel."""
+
+    @property
+    def stream(self) -> Stream:
+        """The queue of this place, the first argument of every launch."""
+        return BACKEND.stream(self.place.device)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Scratch]:
+        """A scope whose `alloc_l3_or_gm` and `empty` give arrays, freed on return or error."""
+        scope = Scratch(self.stream.memory)
+        try:
+            yield scope
+        finally:
+            scope._close()
+
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        try:
+            yield
+        except phi.PhiError as error:
+            # Else whoever keeps the error keeps the failed kernel's arrays, and their memory.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+
+class XpuBackend(phi.Backend):
+    name = "xpu"
+    interface_version = 1
+    context_class = Context
+    records_transfers = True
+
+    def __init__(self) -> None:
+        #: The default machine, then that of each open `simulate` block. The last one serves.
+        self.machines = [Machine(Model(), self)]
+
+    def stream(self, device: int) -> Stream:
+        return self.machines[-1].streams[device]
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, Array)
+
+    def device_count(self) -> int:
+        return len(self.machines[-1].streams)
+
+    def device_of(self, array: Array) -> int:
+        memory = array._allocation.memory
+        device = memory.place.device
+        if device < self.device_count() and self.stream(device).memory is memory:
+            return device
+        owner = "a simulate() block that has ended" if memory.has_ended else "an outer machine"
+        raise runtime_error(
+            f"the use of {array!r}",
+            f"it belongs to {owner}. Carry values across simulate() with to_numpy.",
+        )
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Array:
+        return Array(self.stream(device).memory.allocate(shape, dtype, "gm"))
+
+    def from_host(self, array: HostArray, device: int) -> Array:
+        result = self.empty(array.shape, array.dtype, device)
+        self.stream(device).copy_from_host(result._allocation, array)
+        return result
+
+    def to_host(self, array: Array) -> HostArray:
+        return self.stream(self.device_of(array)).copy_to_host(array._allocation)
+
+    def synchronize(self, device: int) -> None:
+        self.stream(device).synchronize()
+
+    def cast(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        device = self.device_of(array)
+        stream, result = self.stream(device), self.empty(array.shape, dtype, device)
+        launch = Launch("cast", stream.memory, _cast, (array, result), {})
+        stream.enqueue("copy", "d2d", launch, result.nbytes)
+        return result
+
+    def details(self) -> dict[str, str]:
+        model = self.machines[-1].model
+        return {
+            "device": "simulated on the host; all its times are modelled",
+            "memory": f"{model.gm_bytes / 2**30:g} GiB of GM and "
+            f"{model.l3_bytes / 2**20:g} MiB of L3 for each device",
+        }
+
+
+def _cast(x: Pointer, out: Pointer) -> None:
+    values = x[:]
+    if (x.dtype.name, out.dtype.name) == ("uint64", "int64"):  # a huge index must stay out of range
+        values = np.minimum(values, np.iinfo(np.int64).max)
+    out[:] = values.astype(out.dtype)
+
+
+def _dtype_spelled(dtype: Any) -> np.dtype[Any]:
+    """By the rules of every other `dtype=`: any library's spelling, and no bare `int`."""
+    found: np.dtype[Any] = phi.to_tensor([], dtype=str(dtype) if dtype is None else dtype).dtype
+    return found
+
+
+BACKEND = XpuBackend()

@@ -1,0 +1,153 @@
+"""One device's L3 and global memory (GM), and the allocations in them."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+import phi_lite as phi
+
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Offsets: TypeAlias = slice | HostArray
+Space: TypeAlias = Literal["l3", "gm"]
+#: `Backend.record`, bound to one device.
+Recorder: TypeAlias = Callable[..., None]
+
+#: Guards every simulated device. A fork waits for it, so that the child finds them whole.
+lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+_OWN_MODULES = ("phi_lite.", "phi_lite_registry.", "phi_lite_xpu.")
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+_MAPPED_FROM_BYTES = 1 << 26
+
+
+def call_site() -> str:
+    """The file and line of the nearest caller outside phi-lite."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+class Allocation:
+    """A block of device memory, which knows which of its elements were ever written."""
+
+    def __init__(
+        self, memory: Memory, space: Space, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self.memory, self.space, self.shape, self.dtype = memory, space, shape, dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.is_freed = False
+        self._number = next(memory.numbers)
+        self._site = call_site()
+        self._values: HostArray | None = None
+        #: For all the elements at once, or for each.
+        self._written: bool | HostArray = False
+
+    def __str__(self) -> str:
+        return (
+            f"allocation #{self._number} ({self.dtype}{list(self.shape)}, {self.nbytes} bytes of "
+            f"{self.space.upper()} on {self.memory.place}, made at {self._site})"
+        )
+
+    def first_unwritten(self, offsets: Offsets) -> int | None:
+        if self._written is True:
+            return None
+        wanted = range(self.size)[offsets] if isinstance(offsets, slice) else offsets.reshape(-1)
+        if not len(wanted):
+            return None
+        if self._written is False:
+            return int(wanted[0])
+        flags = self._written[offsets].reshape(-1)
+        return None if flags.all() else int(wanted[int(flags.argmin())])
+
+    def load(self, offsets: Offsets) -> HostArray:
+        """A copy, so that nothing outside holds the device's memory."""
+        values = np.empty(0, self.dtype) if self._values is None else self._values
+        return values[offsets].copy() if isinstance(offsets, slice) else values[offsets]
+
+    def store(self, offsets: Offsets, values: Any) -> None:
+        if self._values is None:
+            self._values = _untouched_zeros(self.size, self.dtype)
+        self._values[offsets] = values
+        if isinstance(offsets, slice) and len(range(self.size)[offsets]) == self.size:
+            self._written = True
+        elif self._written is not True:
+            if self._written is False:
+                self._written = _untouched_zeros(self.size, np.dtype(bool))
+            self._written[offsets] = True
+
+
+class Memory:
+    """Counts bytes in stream order: what is freed can at once serve later work."""
+
+    def __init__(self, place: phi.Place, l3_bytes: int, gm_bytes: int, record: Recorder) -> None:
+        self.place = place
+        self.numbers = itertools.count(1)
+        self.has_ended = False
+        self._capacity = {"l3": l3_bytes, "gm": gm_bytes}
+        self._used = {"l3": 0, "gm": 0}
+        self._returned: collections.deque[tuple[Space, int]] = collections.deque()
+        self._record = record
+
+    def used(self, space: Space) -> int:
+        with lock:
+            while self._returned:
+                returned_to, nbytes = self._returned.popleft()
+                self._used[returned_to] -= nbytes
+            return self._used[space]
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any], prefer: Space) -> Allocation:
+        if min(shape, default=0) < 0:
+            raise phi.InvalidArgumentError(
+                f"{self.place} cannot allocate shape {shape}. Sizes must be 0 or more."
+            )
+        nbytes = math.prod(shape) * dtype.itemsize
+        with lock:
+            space: Space = prefer if nbytes <= self._room(prefer) else "gm"
+            if nbytes > self._room(space):
+                raise phi.OutOfMemoryError(
+                    f"{self.place} cannot allocate {nbytes} bytes, for shape {shape} of {dtype}: "
+                    f"{self._room(space)} of its {self._capacity[space]} bytes of GM are free. "
+                    "Free some arrays, or model a larger device with simulate(gm_bytes=...)."
+                )
+            self._used[space] += nbytes
+        self._record("alloc", space, nbytes=nbytes)
+        return Allocation(self, space, shape, dtype)
+
+    def free(self, allocation: Allocation) -> None:
+        """Takes no lock, since the garbage collector may call it at any point."""
+        if not (allocation.is_freed or self.has_ended):
+            allocation.is_freed = True
+            self._returned.append((allocation.space, allocation.nbytes))
+            self._record("free", allocation.space, nbytes=allocation.nbytes)
+
+    def _room(self, space: Space) -> int:
+        return self._capacity[space] - self.used(space)
+
+
+def _untouched_zeros(size: int, dtype: np.dtype[Any]) -> HostArray:
+    """Zeros that cost the host only the pages that get written."""
+    nbytes = size * dtype.itemsize
+    if sys.platform == "linux" and nbytes >= _MAPPED_FROM_BYTES:
+        # Unlike calloc, this may exceed the host's memory.
+        try:
+            pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+        except OSError as error:
+            raise MemoryError(str(error)) from None
+        return np.frombuffer(pages, dtype)
+    return np.zeros(size, dtype)

@@ -1,0 +1,94 @@
+"""A fresh machine for a block of code, and a look at its memory."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
+
+import phi_lite as phi
+
+from .backend import BACKEND, Machine, Model
+from .memory import lock
+from .stream import Speeds
+
+_DEFAULT = Model()
+_MOST_DEVICES = 1024
+
+
+class MemoryStats(NamedTuple):
+    l3_used: int
+    gm_used: int
+
+
+def simulate(
+    *,
+    devices: int = _DEFAULT.devices,
+    l3_bytes: int = _DEFAULT.l3_bytes,
+    gm_bytes: int = _DEFAULT.gm_bytes,
+    memory_bandwidth: float = _DEFAULT.speeds.memory_bandwidth,
+    link_bandwidth: float = _DEFAULT.speeds.link_bandwidth,
+    launch_latency_ns: int = _DEFAULT.speeds.launch_latency_ns,
+    link_latency_ns: int = _DEFAULT.speeds.link_latency_ns,
+) -> AbstractContextManager[None]:
+    """Give every thread a fresh machine inside the block. Bandwidths are in bytes a second.
+
+    The block ends with a wait, so that no fault goes unseen. Its arrays raise if used after it.
+    """
+    model = Model(
+        _whole("devices", devices, 1, _MOST_DEVICES),
+        _whole("l3_bytes", l3_bytes),
+        _whole("gm_bytes", gm_bytes),
+        Speeds(
+            _rate("memory_bandwidth", memory_bandwidth),
+            _rate("link_bandwidth", link_bandwidth),
+            _whole("launch_latency_ns", launch_latency_ns),
+            _whole("link_latency_ns", link_latency_ns),
+        ),
+    )
+    return _serving(Machine(model, BACKEND))
+
+
+def memory_stats(place: str | phi.Place = "xpu") -> MemoryStats:
+    """`l3_used` and `gm_used`: the bytes that live arrays hold on that device. It does not wait."""
+    memories = {str(stream.memory.place): stream.memory for stream in BACKEND.machines[-1].streams}
+    spelled = str(place).lower()
+    memory = memories.get("xpu:0" if spelled == "xpu" else spelled)
+    if memory is None:
+        raise phi.InvalidArgumentError(
+            f"memory_stats: place {place!r} is no XPU. Pass 'xpu:0' to 'xpu:{len(memories) - 1}'."
+        )
+    with lock:
+        return MemoryStats(memory.used("l3"), memory.used("gm"))
+
+
+@contextmanager
+def _serving(machine: Machine) -> Iterator[None]:
+    BACKEND.machines.append(machine)
+    try:
+        yield
+        for stream in machine.streams:
+            stream.finish()
+    finally:
+        BACKEND.machines.remove(machine)
+        for stream in machine.streams:
+            stream.memory.has_ended = True
+
+
+def _whole(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
+    is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not (is_integer and least <= value <= most):
+        raise phi.InvalidArgumentError(
+            f"simulate: {name} must be an integer from {least} to {most}, not {value!r}."
+        )
+    return int(value)
+
+
+def _rate(name: str, value: Any) -> float:
+    if not (isinstance(value, numbers.Real) and 1 <= float(value) < math.inf):
+        raise phi.InvalidArgumentError(
+            f"simulate: {name} must be 1 or more bytes a second, such as 16e9, not {value!r}."
+        )
+    return float(value)

@@ -1,0 +1,155 @@
+"""A device's queue of work, its copies to and from the host, and its modelled clock."""
+
+from __future__ import annotations
+
+import collections
+import time
+from typing import NamedTuple
+
+import phi_lite as phi
+
+from .launch import Launch, never_written
+from .memory import Allocation, HostArray, Memory, Recorder, lock
+from .status import runtime_error
+
+# Queued launches keep their arrays' host memory alive, so past either limit the queue runs.
+_MOST_QUEUED_JOBS = 1024
+_MOST_QUEUED_BYTES = 1 << 28
+
+
+class Speeds(NamedTuple):
+    """Bandwidths in bytes a second."""
+
+    memory_bandwidth: float
+    link_bandwidth: float
+    launch_latency_ns: int
+    link_latency_ns: int
+
+
+class _Job:
+    """A place in the queue: a launch, or with `None` the time that a copy to the device takes."""
+
+    def __init__(self, launch: Launch | None, nbytes: int) -> None:
+        self.launch, self.nbytes = launch, nbytes
+        self.issued_ns = self.start_ns = self.duration_ns = 0
+
+
+class Stream:
+    """Launches run in order, and as late as they may: at the next wait."""
+
+    #: The launch that is running, on any device; only the holder of `lock` can see one.
+    _running: Launch | None = None
+
+    def __init__(self, memory: Memory, speeds: Speeds, record: Recorder) -> None:
+        self.memory = memory
+        self._speeds = speeds
+        self._record = record
+        self._queue: collections.deque[_Job] = collections.deque()
+        self._queued_bytes = 0
+        self._fault: phi.PhiError | None = None
+        #: In modelled time: when the device is next idle, and when the host last stopped waiting.
+        self._idle_ns = self._resumed_ns = 0
+
+    def __repr__(self) -> str:
+        return f"<stream of {self.memory.place}>"
+
+    def enqueue(self, kind: str, name: str, launch: Launch, nbytes: int = 0) -> None:
+        with lock:
+            self._require_host()
+            self._submit(kind, name, _Job(launch, launch.argument_bytes), nbytes)
+
+    def synchronize(self) -> None:
+        """Wait for the queued work, and raise the first fault since the last wait."""
+        with lock:
+            self._wait()
+
+    def finish(self) -> None:
+        """Wait, if there is anything to wait for."""
+        with lock:
+            if self._queue or self._fault:
+                self._wait()
+
+    def copy_to_host(self, allocation: Allocation) -> HostArray:
+        everything = slice(allocation.size)
+        call = f"the copy from {self.memory.place} to the host"
+        with lock:
+            self._wait()
+            if allocation.is_freed:
+                raise runtime_error(call, f"use after free of {allocation}.")
+            if (offset := allocation.first_unwritten(everything)) is not None:
+                raise runtime_error(call, never_written(offset, allocation))
+            duration_ns = self._link_ns(allocation.nbytes)
+            start_ns = self._occupy(self._resumed_ns, duration_ns)
+            self._resumed_ns = self._idle_ns
+            times = {"start_ns": start_ns, "duration_ns": duration_ns}
+            self._record("copy", "d2h", nbytes=allocation.nbytes, modelled=True, **times)
+            return allocation.load(everything).reshape(allocation.shape)
+
+    def copy_from_host(self, allocation: Allocation, values: HostArray) -> None:
+        """Fill a new allocation. The host may change `values` as soon as this returns."""
+        with lock:
+            self._require_host()
+            allocation.store(slice(allocation.size), values.reshape(-1))
+            self._submit("copy", "h2d", _Job(None, allocation.nbytes), allocation.nbytes)
+
+    def _wait(self) -> None:
+        self._require_host()
+        start_ns = self._now_ns()
+        self._run_queue()
+        self._resumed_ns = max(start_ns, self._idle_ns)
+        waited_ns = self._resumed_ns - start_ns
+        self._record("sync", "wait", start_ns=start_ns, duration_ns=waited_ns, modelled=True)
+        if self._fault is not None:
+            try:
+                raise self._fault
+            finally:
+                self._fault = None
+
+    def _submit(self, kind: str, name: str, job: _Job, nbytes: int) -> None:
+        def timing() -> tuple[int, int]:
+            with lock:
+                self._run_queue()
+            return job.start_ns, job.duration_ns
+
+        job.issued_ns = self._now_ns()
+        if len(self._queue) >= _MOST_QUEUED_JOBS or self._queued_bytes > _MOST_QUEUED_BYTES:
+            self._run_queue()
+        self._queue.append(job)
+        self._queued_bytes += job.nbytes
+        self._record(kind, name, nbytes=nbytes, modelled=True, timing=timing)
+
+    def _run_queue(self) -> None:
+        while self._queue and Stream._running is None:
+            job = self._queue.popleft()
+            self._queued_bytes -= job.nbytes
+            launch, job.launch = job.launch, None  # a trace keeps the job, but not its memory
+            job.duration_ns = self._link_ns(job.nbytes) if launch is None else self._run(launch)
+            job.start_ns = self._occupy(job.issued_ns, job.duration_ns)
+
+    def _run(self, launch: Launch) -> int:
+        """Run it, and return how long the device would have taken."""
+        Stream._running = launch
+        try:
+            fault = launch.run()
+        finally:
+            Stream._running = None
+        self._fault = self._fault or fault
+        speeds = self._speeds
+        return speeds.launch_latency_ns + round(launch.bytes_moved * 1e9 / speeds.memory_bandwidth)
+
+    def _link_ns(self, nbytes: int) -> int:
+        return self._speeds.link_latency_ns + round(nbytes * 1e9 / self._speeds.link_bandwidth)
+
+    def _occupy(self, issued_ns: int, duration_ns: int) -> int:
+        """Book the device for work issued at that time, and return when the work starts."""
+        start_ns = max(issued_ns, self._idle_ns)
+        self._idle_ns = start_ns + duration_ns
+        return start_ns
+
+    def _now_ns(self) -> int:
+        """The host's time, which a modelled wait may have put ahead of its clock."""
+        return max(time.perf_counter_ns(), self._resumed_ns)
+
+    def _require_host(self) -> None:
+        if Stream._running is not None:
+            Stream._running.trap("a routine cannot launch, copy or wait. Do that in the kernel.")
