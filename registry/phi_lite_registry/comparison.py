@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .dtypes import kind_of
+from .errors import OutOfRangeError
 from .schema import Tolerance
 
 if TYPE_CHECKING:
@@ -26,11 +29,12 @@ def first_difference(
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, not {expected.shape}"
     got, wanted = (np.asarray(array, order="C").reshape(-1) for array in (actual, expected))
+    word = f"u{math.gcd(got.itemsize, 8)}"
+    if np.array_equal(got.view(word), wanted.view(word)):
+        return None
     got_bytes, wanted_bytes = (
         array.view(np.uint8).reshape(array.size, array.itemsize) for array in (got, wanted)
     )
-    if np.array_equal(got_bytes, wanted_bytes):
-        return None
     differs = (got_bytes != wanted_bytes).any(axis=1)
     if tolerance is not None and kind_of(got.dtype) in "fc":
         with np.errstate(all="ignore"):
@@ -44,6 +48,20 @@ def first_difference(
         rows = got_bytes[flat], wanted_bytes[flat]
         shown = [f"{shown[0]} (bytes {row.tobytes().hex()})" for row in rows]
     return f"has {shown[0]} at {_coordinates(flat, actual.shape)}, not {shown[1]}"
+
+
+def error_difference(actual: Exception, expected: Exception) -> str | None:
+    """How one error departs from the other in its type or its facts. The wording is free."""
+    if not isinstance(actual, type(expected)):
+        return f"raised {actual!r}, not {expected!r}"
+    if isinstance(expected, OutOfRangeError) and expected.position is not None:
+        facts = "position", "value", "axis", "size"
+        if all(getattr(actual, fact) == getattr(expected, fact) for fact in facts):
+            return None
+        is_bare = getattr(actual, "position", None) is None
+        return f"raised {actual!r}, not {expected!r}" + ", as OutOfRangeError.at makes it" * is_bare
+    got, wanted = (set(re.findall(r"(?<![\w.])\d+", str(error))) for error in (actual, expected))
+    return None if wanted <= got else f"raised {actual!r}, which lacks the numbers of {expected!r}"
 
 
 def _coordinates(flat: int, shape: tuple[int, ...]) -> list[int]:

@@ -1,0 +1,57 @@
+"""One call to try a kernel on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.errors import InvalidArgumentError, did_you_mean
+
+from ._layouts import LAYOUTS
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The arguments of one call, on the host. The kit moves them to the device."""
+
+    #: What the case is after, such as `"block edges"`. Failures are grouped by it.
+    kind: str
+    #: NumPy arrays and Python numbers. Axes made by `np.broadcast_to` stay broadcast.
+    inputs: Sequence[Any]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    #: An array, a tuple of them or an error to be raised. By default, what the reference does.
+    expected: Any = None
+    #: How each input is to lie in memory, such as `"transposed"`. By default, contiguous.
+    layouts: Sequence[str] = ()
+    #: If false, the call's trace may show no wait for the device.
+    may_wait: bool = True
+    #: If given, the call may not allocate an array of so many bytes.
+    memory_limit: int | None = None
+    #: Thread counts under which the call is repeated, and must give the same bits.
+    threads: Sequence[int] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.inputs, list | tuple):
+            raise InvalidArgumentError(
+                f"Case: inputs must be a list of arrays, not {type(self.inputs).__name__}. "
+                "Write Case(kind, [x])."
+            )
+        if self.layouts and len(self.layouts) != len(self.inputs):
+            raise InvalidArgumentError(
+                f"Case: layouts is {self.layouts!r}. Name one for each of the "
+                f"{len(self.inputs)} inputs."
+            )
+        for layout in self.layouts:
+            if layout not in LAYOUTS:
+                raise InvalidArgumentError(
+                    f"Case: there is no layout {layout!r}.{did_you_mean(layout, LAYOUTS)} "
+                    f"The layouts are: {', '.join(LAYOUTS)}."
+                )
+
+
+def arrays_of(case: Case) -> list[Any]:
+    return [value for value in case.inputs if isinstance(value, np.ndarray)]

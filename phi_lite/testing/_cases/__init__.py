@@ -1,0 +1,67 @@
+"""The cases of each op: ours, those that a plugin's op brings, or a guess."""
+
+from __future__ import annotations
+
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from phi_lite_registry import table
+from phi_lite_registry.dtypes import as_dtype
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.explanation import kernels
+from phi_lite_registry.kernel import input_names
+
+from .._case import Case
+from .._judge import Trial
+from .._layouts import VIEWS
+from . import gather, mask, nonzero, where
+from .draw import SHAPES, Draw
+from .large import large_cases_for
+
+__all__ = ["cases_for", "large_cases_for"]
+
+_BUILT_IN: dict[str, Callable[[Draw], Iterator[Case]]] = {
+    "where_index": nonzero.where_index,
+    "where_index_static": nonzero.where_index_static,
+    "count_nonzero": nonzero.count_nonzero,
+    "masked_select": mask.masked_select,
+    "masked_select_static": mask.masked_select_static,
+    "boolean_mask": mask.boolean_mask,
+    "masked_scatter": mask.masked_scatter,
+    "where": where.where,
+    "where_grad": where.where_grad,
+    "gather_nd": gather.gather_nd,
+    "scatter_nd": gather.scatter_nd,
+}
+
+
+def cases_for(trial: Trial, dtype: str, seed: int) -> Iterator[Case]:
+    """The op's cases for a key dtype. The same seed gives the same ones on every backend."""
+    rng = np.random.default_rng([seed, zlib.crc32(f"{trial.op} {dtype}".encode())])
+    if trial.op in _BUILT_IN:
+        yield from _BUILT_IN[trial.op](Draw(as_dtype(dtype), rng))
+        return
+    schema = table.schemas.get(trial.op)
+    own = schema.cases if schema else None
+    for case in own(as_dtype(dtype), rng) if own else _guessed(trial, dtype, rng):
+        if not isinstance(case, Case):
+            raise InvalidArgumentError(
+                f"{trial.op}: cases gave a {type(case).__name__}. Yield phi_lite.testing.Case."
+            )
+        yield case
+        for layout in () if case.layouts else VIEWS:
+            yield dataclasses.replace(case, layouts=[layout] * len(case.inputs))
+
+
+def _guessed(trial: Trial, dtype: str, rng: np.random.Generator) -> Iterator[Case]:
+    """Inputs of one shape with small values, which suit an element-wise op or a reduction."""
+    kernel = trial.kernel or kernels(trial.op)[0]
+    schema = table.schemas.get(trial.op)
+    names = schema.inputs if schema else input_names(kernel)
+    dtypes = [kernel._arg_dtypes.get(name, [dtype])[0] for name in names]
+    for shape in *SHAPES, (257,), (4097,):
+        inputs = [rng.integers(0, 4, shape).astype(as_dtype(one)) for one in dtypes]
+        yield Case("guessed", inputs)

@@ -1,0 +1,249 @@
+"""Runs one case on one kernel, and says what is wrong with the outcome."""
+
+from __future__ import annotations
+
+import tracemalloc
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from phi_lite_registry.comparison import error_difference, first_difference
+from phi_lite_registry.dispatch import plan_for, run
+from phi_lite_registry.errors import KernelNotFoundError, PhiError
+from phi_lite_registry.explanation import explain, kernels
+from phi_lite_registry.kernel import Kernel
+from phi_lite_registry.operands import input_name
+from phi_lite_registry.options import overriding
+from phi_lite_registry.place import HOST
+from phi_lite_registry.schema import Tolerance
+from phi_lite_registry.tensors import to_numpy
+from phi_lite_registry.tracing import trace
+from phi_lite_registry.verification import REFERENCE
+
+from ._case import Case, arrays_of
+from ._layouts import Array, Device, Placed
+
+#: Every array library reaches this rank. Past it, a case that cannot be uploaded is skipped.
+_COMMON_RANK = 6
+#: What an allocator may add to a result, for alignment or the last vector store.
+_SLACK_BYTES = 4096
+
+
+class Verdict(NamedTuple):
+    status: Literal["passed", "failed", "declined", "skipped"]
+    problem: str = ""
+    #: The rule that was broken. Shrinking keeps to it.
+    rule: str = ""
+
+
+class Trial(NamedTuple):
+    """A kernel on a device. With no kernel, calls go wherever dispatch sends them."""
+
+    op: str
+    kernel: Kernel | None
+    device: Device
+
+
+def judge(trial: Trial, case: Case) -> Verdict:
+    with overriding({"kernel": None, "variant": None, "verify": False, "fallback": "allow"}):
+        expected = case.expected if case.expected is not None else _reference_outcome(trial, case)
+        if isinstance(expected, Verdict):
+            return expected
+        placed: list[Placed | None] = []
+        try:
+            placed += _placed_inputs(trial.device, case)
+        except Exception as error:
+            if any(array.ndim > _COMMON_RANK for array in arrays_of(case)):
+                return Verdict("skipped", f"the device's arrays have a rank limit: {error}")
+            if isinstance(error, MemoryError) or (not trial.kernel and isinstance(error, PhiError)):
+                return Verdict("skipped", str(error))
+            return Verdict("failed", f"moving the inputs to the device raised {error!r}", "upload")
+        inputs = [p.view if p else value for p, value in zip(placed, case.inputs, strict=True)]
+        with overriding({"kernel": trial.kernel}):
+            try:
+                for rule, problem in _problems(trial, case, inputs, placed, expected):
+                    return Verdict("failed", problem, rule)
+            except Exception as error:
+                is_missing = isinstance(error, KernelNotFoundError)
+                if is_missing and explain(trial.op, *inputs, **case.attrs).kernel is None:
+                    return Verdict("declined")
+                return Verdict("failed", f"the call raised {error!r}", type(error).__name__)
+    return Verdict("passed")
+
+
+def _placed_inputs(device: Device, case: Case) -> Iterator[Placed | None]:
+    layouts = case.layouts or ["contiguous"] * len(case.inputs)
+    for value, layout in zip(case.inputs, layouts, strict=True):
+        placed = device.put(value, layout) if isinstance(value, np.ndarray) else None
+        if placed and value.ndim > _COMMON_RANK:
+            to_numpy(placed.view)  # a lazy array meets its limit only now
+        yield placed
+
+
+def _reference_outcome(trial: Trial, case: Case) -> Any:
+    """What the most trusted host kernel returns or raises, or a verdict if none can tell."""
+    for kernel in sorted(
+        kernels(trial.op, HOST), key=lambda k: (k.variant != REFERENCE, k.priority)
+    ):
+        if kernel == trial.kernel and kernel.variant != REFERENCE:
+            continue
+        inputs = [_protected(value) for value in case.inputs]
+        try:
+            with overriding({"kernel": kernel}):
+                return run(trial.op, *inputs, **case.attrs)
+        except KernelNotFoundError:
+            continue
+        except PhiError as error:
+            return error
+        except Exception as error:
+            problem = f"the reference kernel raised {error!r}"
+            return Verdict("skipped" if case.kind == "guessed" else "failed", problem, "reference")
+    return Verdict("skipped", "there is no reference kernel, and the case has no `expected`")
+
+
+def _protected(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _problems(
+    trial: Trial, case: Case, inputs: list[Any], placed: Sequence[Placed | None], expected: Any
+) -> Iterator[tuple[str, str]]:
+    """Each broken rule, with the problem in words. Only the first is asked for."""
+    try:
+        outputs = _as_tuple(run(trial.op, *inputs, **case.attrs))
+        yield from _misplaced(trial.device, outputs)
+        values = _on_host(outputs)  # a lazy backend raises here
+    except KernelNotFoundError:
+        raise
+    except Exception as error:
+        if not isinstance(expected, Exception):
+            raise
+        if difference := error_difference(error, expected):
+            yield "error", f"the kernel {difference}"
+        yield from _changed_inputs(trial.op, placed)
+        return
+    if isinstance(expected, Exception):
+        yield "error", f"the kernel returned a result, but should raise {expected!r}"
+    yield from _changed_inputs(trial.op, placed)
+    yield from _differences(values, _as_tuple(expected), _tolerance(trial.op, case))
+    if trial.kernel is not None:
+        yield from _not_new(trial, outputs, placed)
+        yield from _costs(trial, case, inputs)
+        for threads in case.threads:
+            with overriding({"threads": threads}):
+                again = _on_host(_as_tuple(run(trial.op, *inputs, **case.attrs)))
+            for _, problem in _differences(again, values, None):
+                yield "repeat", f"run again with threads={threads}, {problem} as before"
+
+
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
+def _on_host(outputs: Sequence[Any]) -> list[Array | None]:
+    return [None if output is None else to_numpy(output) for output in outputs]
+
+
+def _label(position: int, outputs: Sequence[Any]) -> str:
+    return "the result" if len(outputs) == 1 else f"output {position}"
+
+
+def _tolerance(op: str, case: Case) -> Tolerance | None:
+    call = plan_for(op, case.inputs, dict(case.attrs), None)[0].call
+    return call.schema.tolerance_for(call.key_dtype, call.attrs) if call.schema else None
+
+
+def _misplaced(device: Device, outputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    for position, output in enumerate(outputs):
+        if output is None:
+            continue
+        label = _label(position, outputs)
+        if not device.backend.owns(output):
+            yield "type", f"{label} is a {type(output).__name__}, not an array of {device.place}"
+        if (index := device.backend.device_of(output)) != device.place.device:
+            yield "place", f"{label} is on device {index}, not on {device.place}"
+
+
+def _changed_inputs(op: str, placed: Sequence[Placed | None]) -> Iterator[tuple[str, str]]:
+    for position, one in enumerate(placed):
+        if one and (difference := first_difference(to_numpy(one.storage), one.original)):
+            name = input_name(op, position)
+            yield "input", f"the kernel changed {name}, whose memory now {difference}"
+
+
+def _differences(
+    values: Sequence[Array | None], expected: Sequence[Any], tolerance: Tolerance | None
+) -> Iterator[tuple[str, str]]:
+    if len(values) != len(expected):
+        yield "values", f"the kernel returned {len(values)} outputs, not {len(expected)}"
+    for position, (got, wanted) in enumerate(zip(values, expected, strict=True)):
+        wanted = None if wanted is None else np.asarray(wanted)
+        if difference := first_difference(got, wanted, tolerance):
+            yield "values", f"{_label(position, values)} {difference}"
+
+
+def _not_new(
+    trial: Trial, outputs: Sequence[Any], placed: Sequence[Placed | None]
+) -> Iterator[tuple[str, str]]:
+    backend = trial.device.backend
+    others = [(input_name(trial.op, i), one.view) for i, one in enumerate(placed) if one]
+    for position, output in enumerate(outputs):
+        if output is None:
+            continue
+        label = _label(position, outputs)
+        for name, other in others:
+            if _share_memory(output, other):
+                yield "alias", f"{label} shares memory with {name}, and must be new"
+        others.append((label, output))
+        if backend.contiguous(output) is not output:
+            yield "order", f"{label} is not contiguous in C order"
+        if isinstance(output, np.ndarray):
+            if not output.flags.writeable:
+                yield "read-only", f"{label} is read-only"
+            held = output.base.nbytes if isinstance(output.base, np.ndarray) else 0
+            if held > output.nbytes + _SLACK_BYTES:
+                yield "held", f"{label} needs {output.nbytes} bytes but holds on to {held}"
+
+
+def _share_memory(first: Any, second: Any) -> bool:
+    """As far as can be told from outside: by identity, or by the buffers that the two expose."""
+    if first is second:
+        return True
+    pairs = [(a, b) for a in _buffers(first) for b in _buffers(second) if type(a) is type(b)]
+    return any(bool(np.may_share_memory(a, b)) for a, b in pairs)
+
+
+def _buffers(array: Any) -> list[Any]:
+    is_on_cuda = hasattr(type(array), "__cuda_array_interface__")
+    if isinstance(array, np.ndarray) or (is_on_cuda and hasattr(array, "__array_function__")):
+        return [array] if array.size else []
+    return [part for part in getattr(array, "__dict__", {}).values() if type(part) is np.ndarray]
+
+
+def _costs(trial: Trial, case: Case, inputs: list[Any]) -> Iterator[tuple[str, str]]:
+    """Judged on a second call, since the first may have compiled the kernel."""
+    if case.may_wait and case.memory_limit is None:
+        return
+    measures_heap = trial.device.is_host and not tracemalloc.is_tracing()
+    if measures_heap:
+        tracemalloc.start()
+    try:
+        with trace() as recorded:
+            run(trial.op, *inputs, **case.attrs)
+        peak = tracemalloc.get_traced_memory()[1] if measures_heap else 0
+    finally:
+        if measures_heap:
+            tracemalloc.stop()
+    for event in recorded.events:
+        if not case.may_wait and (event.kind == "sync" or event.name == "d2h"):
+            yield (
+                "wait",
+                f"the call must not wait for the device, but did: {event.kind} {event.name}",
+            )
+        peak = max(peak, event.nbytes if event.kind == "alloc" else 0)
+    if case.memory_limit is not None and peak >= case.memory_limit:
+        yield "memory", f"the call allocated {peak} bytes, and must stay below {case.memory_limit}"

@@ -1,0 +1,161 @@
+"""Decides what to check on a backend, and checks it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from phi_lite_registry import table
+from phi_lite_registry.call import require_op
+from phi_lite_registry.dtypes import canonical_names
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.explanation import kernels
+from phi_lite_registry.kernel import Kernel
+from phi_lite_registry.place import HOST, Place
+from phi_lite_registry.tensors import find_backend, resolve_place
+
+from ._case import Case
+from ._cases import cases_for, large_cases_for
+from ._hazards import hazards
+from ._judge import Trial, Verdict, judge
+from ._layouts import Device
+from ._report import Failure, Report, Result
+
+#: A quick check runs one case in so many. Each dtype starts at another, so all still run.
+_QUICK_STRIDE = 12
+#: Enough to show that arrays survive the trip to the host and back.
+_FALLBACK_CASES = 6
+
+
+class Unit(NamedTuple):
+    """One cell of the table. No kernel means that the backend has none for the dtype."""
+
+    op: str
+    kernel: Kernel | None
+    dtype: str
+
+
+class Settings(NamedTuple):
+    seed: int = 0
+    quick: bool = False
+    large: bool = False
+
+
+def check(
+    place: str | Place,
+    *,
+    op: str | Sequence[str] | None = None,
+    dtype: Any = None,
+    seed: int = 0,
+    quick: bool = False,
+    large: bool = False,
+) -> Report:
+    """Check each kernel of the backend at `place`, for each dtype that it claims.
+
+    Args:
+        op, dtype: one or several, to check only those.
+        seed: picks the random data.
+        quick: share the cases out among the dtypes, for a backend whose calls are slow.
+        large: add the cases past 2**31 elements, which need several gigabytes.
+
+    Returns a report: `.ok` says that nothing failed, `str()` shows each failure, and
+    `.to_json()` is what `phi-lite check --json` prints.
+    """
+    return check_units(place, units_of(place, op, dtype), Settings(seed, quick, large))
+
+
+def check_case(op: str, place: str | Place, case: Case) -> None:
+    """Raise `AssertionError` unless the kernels at `place` that take `case` all get it right."""
+    device = Device(*resolve_place(place))
+    require_op(op)
+    found = kernels(op, device.backend.name)
+    verdicts = [(kernel, judge(Trial(op, kernel, device), case)) for kernel in found]
+    if not verdicts or all(verdict.status == "declined" for _, verdict in verdicts):
+        verdict = judge(Trial(op, None, device), case)
+        problem = f", and by way of the CPU {verdict.problem}" if verdict.problem else ""
+        raise AssertionError(f"{op}: no {device.backend.name} kernel takes this case{problem}.")
+    for kernel, verdict in verdicts:
+        if verdict.status == "failed":
+            raise AssertionError(f"{op}: {verdict.problem}.\n  kernel: {kernel}")
+    if not any(verdict.status == "passed" for _, verdict in verdicts):
+        reason = max(verdict.problem for _, verdict in verdicts)
+        raise AssertionError(f"{op}: the case could not be run: {reason}.")
+
+
+def units_of(place: str | Place, op: str | Sequence[str] | None, dtype: Any) -> list[Unit]:
+    """What there is to check. This needs no device, so that tests can be listed anywhere."""
+    backend = find_backend(str(place).partition(":")[0]).name
+    ops = [op] if isinstance(op, str) else list(op or sorted(table.op_names()))
+    dtypes = canonical_names("all" if dtype is None else dtype)
+    units = []
+    for name in dict.fromkeys(ops):
+        require_op(name)
+        own = kernels(name, backend)
+        units += [Unit(name, kernel, d) for kernel in own for d in kernel.dtypes if d in dtypes]
+        missing = {d for k in kernels(name, HOST) for d in k.dtypes}
+        missing -= {d for kernel in own for d in kernel.dtypes}
+        units += [Unit(name, None, d) for d in dtypes if d in missing]
+    return units
+
+
+def check_units(place: str | Place, units: Iterable[Unit], settings: Settings) -> Report:
+    if isinstance(settings.seed, bool) or not isinstance(settings.seed, int) or settings.seed < 0:
+        raise InvalidArgumentError(f"check: seed is {settings.seed!r}. Use an integer from 0 up.")
+    device = Device(*resolve_place(place))
+    results = [_check_unit(unit, device, settings) for unit in units]
+    return Report(str(device.place), settings.seed, device.views, results)
+
+
+def _check_unit(unit: Unit, device: Device, settings: Settings) -> Result:
+    trial = Trial(unit.op, unit.kernel, device)
+    result = Result(trial, unit.dtype)
+    chosen = "".join(f", {name}={value}" for name, value in settings._asdict().items() if value)
+    rerun = (
+        "from phi_lite.testing import check\n\n"
+        f"report = check({str(device.place)!r}, op={unit.op!r}, dtype={unit.dtype!r}{chosen})\n"
+        "assert report.ok, report"
+    )
+    for kind, case, verdict in _verdicts(trial, unit.dtype, settings):
+        result.counts[verdict.status] += 1
+        if verdict.status == "skipped":
+            result.note = verdict.problem
+        elif verdict.status == "failed" and all(kind != old.kind for old in result.failures):
+            result.failures.append(Failure(trial, kind, verdict, case, rerun))
+    if not result.counts:
+        result.note = "the op has no cases; give it some with define_op(cases=...)"
+    elif set(result.counts) == {"declined"} and unit.kernel is not None:
+        result.note = "the kernel declined every case"
+    return result
+
+
+def _verdicts(
+    trial: Trial, dtype: str, settings: Settings
+) -> Iterator[tuple[str, Case | None, Verdict]]:
+    cases = cases_for(trial, dtype, settings.seed)
+    if trial.kernel is None:
+        cases = itertools.islice(cases, _FALLBACK_CASES)
+    elif settings.quick:
+        cases = _share_of(cases, trial.kernel.dtypes, dtype)
+    is_first_dtype = trial.kernel is not None and dtype == trial.kernel.dtypes[0]
+    if settings.large and is_first_dtype:
+        cases = itertools.chain(cases, large_cases_for(trial.op, dtype))
+    has_passed = False
+    for case in cases:
+        verdict = judge(trial, case)
+        has_passed |= verdict.status == "passed"
+        yield case.kind, case, verdict
+    if trial.device.is_host and is_first_dtype and has_passed:
+        for kind, verdict in hazards(trial, dtype, settings.seed):
+            yield kind, None, verdict
+
+
+def _share_of(cases: Iterable[Case], dtypes: Sequence[str], dtype: str) -> Iterator[Case]:
+    stride = min(_QUICK_STRIDE, len(dtypes))
+    seen: Counter[str] = Counter()
+    for position, case in enumerate(cases):
+        seen[case.kind] += 1
+        is_about_dtype = case.kind in ("truth", "special values") and seen[case.kind] == 1
+        if is_about_dtype or position % stride == dtypes.index(dtype) % stride:
+            yield case
