@@ -1,0 +1,49 @@
+"""Writes a file so that a failure leaves the old one whole."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+
+def why_unwritable(path: str) -> str | None:
+    """What can be told before any work is spent on the file's contents."""
+    folder = os.path.dirname(os.path.realpath(path))
+    if os.path.isdir(path) or not os.path.basename(path):
+        return "it names a folder, not a file"
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        return "it is read-only"
+    if _is_special(path):
+        return None
+    if not os.path.isdir(folder):
+        return "its folder does not exist"
+    return None if os.access(folder, os.W_OK | os.X_OK) else "its folder is read-only"
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only if the block ends well."""
+    if _is_special(path):
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = os.path.realpath(path)  # keep a symbolic link, and change what it points to
+    draft = os.path.join(os.path.dirname(target), f".phi-lite-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(OSError):  # a new file, or a file system without modes
+                os.chmod(draft, stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(draft)
+        raise
+
+
+def _is_special(path: str) -> bool:
+    """A pipe or a device, such as /dev/null, which must be written to and never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path)

@@ -1,0 +1,104 @@
+"""`PHI_LITE_TRACE=file.json`: a trace of every thread, written when the process exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from .files import why_unwritable
+
+if TYPE_CHECKING:
+    from .tracing import Trace
+
+VARIABLE = "PHI_LITE_TRACE"
+#: Only the latest are kept, so that a long run cannot fill the memory.
+MOST_EVENTS = 200_000
+#: Tells child processes which file is taken, and by whom.
+_OWNER_VARIABLE = "_PHI_LITE_TRACE_OWNER"
+
+
+def requested_path() -> str | None:
+    value = os.environ.get(VARIABLE, "").strip()
+    return None if value.lower() in ("", "0", "false", "off") else os.path.expanduser(value)
+
+
+def setting_problem() -> str | None:
+    """Why the variable cannot be obeyed, with the cure."""
+    path = requested_path()
+    if path is None:
+        return None
+    if path.lower() in ("1", "true", "on"):
+        return f"{VARIABLE}={path} names no file. Set it to a path, such as trace.json."
+    reason = why_unwritable(path)
+    return reason and f"{VARIABLE}={path} cannot be written: {reason}. Choose another path."
+
+
+def start(trace: Trace) -> bool:
+    """Arrange for `trace` to be written at exit. A bad setting must not stop the program."""
+    path = requested_path()
+    if path is None:
+        return False
+    if problem := setting_problem():
+        _tell(f"{problem} Nothing is traced.")
+        return False
+    _Writer(trace, os.path.abspath(path))
+    return True
+
+
+class _Writer:
+    def __init__(self, trace: Trace, path: str) -> None:
+        self._trace, self._path, self._is_written = trace, path, False
+        owner, _, taken = os.environ.get(_OWNER_VARIABLE, "").partition(":")
+        self._owner = owner if taken == path else str(os.getpid())
+        os.environ[_OWNER_VARIABLE] = f"{self._owner}:{path}"
+        atexit.register(self._write)
+        self._watch_worker_exit()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._trace._clear()
+        self._is_written = False
+        self._watch_worker_exit()
+
+    def _watch_worker_exit(self) -> None:
+        """A forked `multiprocessing` worker skips `atexit`, and runs only these finalizers."""
+        if util := sys.modules.get("multiprocessing.util"):
+
+            def watch(_: object = None) -> None:
+                util.Finalize(None, lambda: _is_worker() and self._write(), exitpriority=0)
+
+            watch()
+            util.register_after_fork(self, watch)  # a worker that has yet to start drops the first
+
+    def _write(self) -> None:
+        is_child = _is_worker() or self._owner != str(os.getpid())
+        if self._is_written or (is_child and not self._trace._entries):
+            return
+        self._is_written = True
+        stem, suffix = os.path.splitext(self._path)
+        path = f"{stem}.{os.getpid()}{suffix}" if is_child else self._path
+        try:
+            self._trace.export_chrome(path)
+        except OSError as error:
+            _tell(f"could not write the trace {path}: {error.strerror}.")
+            return
+        if dropped := self._trace._dropped():
+            _tell(
+                f"{path} holds the last {MOST_EVENTS} events, and not the {dropped} before them. "
+                "Use `with phi_lite.trace()` for another part of the run."
+            )
+
+
+def _is_worker() -> bool:
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and multiprocessing.parent_process() is not None
+
+
+def _tell(message: str) -> None:
+    import logging
+
+    # Not `warnings`: under -W error, tracing would stop the program.
+    logging.getLogger("phi_lite").warning("phi-lite: %s", message)

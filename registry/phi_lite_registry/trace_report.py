@@ -1,0 +1,121 @@
+"""A trace as text: its events in a table, and their sums for each op."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .kernel import Kernel
+
+if TYPE_CHECKING:
+    from .tracing import Entry, Event
+
+#: The kinds of event that take no time.
+INSTANTS = ("alloc", "free", "fallback")
+_NARROWEST_TEXT = 16
+_DEEPEST_INDENT = 4
+
+
+@dataclass
+class Totals:
+    calls: int = 0
+    fallbacks: int = 0
+    launches: int = 0
+    waits: int = 0
+    #: By copies, in any direction.
+    bytes_moved: int = 0
+    #: The host's time inside the calls, nested ones included.
+    host_ns: int = 0
+
+
+class Summary(dict[str | None, Totals]):
+    """Totals by op, with `None` for what happened outside any call. It prints as a table."""
+
+    def __str__(self) -> str:
+        return format_summary(self)
+
+    __repr__ = __str__
+
+
+def summarise(events: Iterable[Event]) -> Summary:
+    summary = Summary()
+    for event in events:
+        if event.op is None and event.kind in INSTANTS:
+            continue
+        totals = summary.setdefault(event.op, Totals())
+        if event.kind == "dispatch":
+            totals.calls += 1
+            totals.host_ns += event.duration_ns
+        elif event.kind == "fallback":
+            totals.fallbacks += 1
+        elif event.kind == "launch":
+            totals.launches += 1
+        elif event.kind == "sync":
+            totals.waits += 1
+        elif event.kind == "copy":
+            totals.bytes_moved += event.nbytes
+    return summary
+
+
+def format_summary(summary: Summary, width: int = 80) -> str:
+    rows = [["op", "calls", "fallbacks", "launches", "waits", "bytes moved", "host us"]]
+    for op, totals in summary.items():
+        counts = totals.calls, totals.fallbacks, totals.launches, totals.waits, totals.bytes_moved
+        time = _microseconds(totals.host_ns) if totals.calls else ""
+        rows.append([op or "(outside any op)", *(f"{count:,}" for count in counts), time])
+    return _table(rows, "<>>>>>>", 0, width) if summary else "(no calls)"
+
+
+def format_events(entries: Sequence[Entry], width: int = 80) -> str:
+    if not entries:
+        return "(no events)"
+    origin_ns = min(entry.event.start_ns for entry in entries)
+    rows = [["start us", "event", "place", "bytes", "took us"]]
+    for entry in entries:
+        event = entry.event
+        title = f"{'  ' * min(entry.depth, _DEEPEST_INDENT)}{event.kind} {event.name}"
+        if event.kind == "dispatch" and event.kernel is not None:
+            title += f" ({label_of(event.kernel)})"
+        mark = "~" if event.modelled else ""
+        rows.append(
+            [
+                mark + _microseconds(event.start_ns - origin_ns),
+                title,
+                str(event.place),
+                f"{event.nbytes:,}" if event.nbytes or event.kind in ("copy", "alloc") else "",
+                "" if event.kind in INSTANTS else mark + _microseconds(event.duration_ns),
+            ]
+        )
+    footnote = "\n~ modelled, not measured" if any(e.event.modelled for e in entries) else ""
+    return _table(rows, "><<>>", 1, width) + footnote
+
+
+def label_of(kernel: Kernel) -> str:
+    """Such as `cpu/native`."""
+    return kernel.backend if kernel.variant is None else f"{kernel.backend}/{kernel.variant}"
+
+
+def _microseconds(nanoseconds: int) -> str:
+    return f"{nanoseconds / 1000:,.1f}"
+
+
+def _table(rows: list[list[str]], alignments: str, text_column: int, width: int) -> str:
+    """Aligned columns, of which `text_column` wraps to fit `width`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    excess = max(0, sum(widths) + 2 * (len(widths) - 1) - width)
+    room = min(widths[text_column], max(widths[text_column] - excess, _NARROWEST_TEXT))
+    widths[text_column] = room
+    lines = []
+    for row in rows:
+        text = row[text_column]
+        margin = " " * (len(text) - len(text.lstrip()) + 2)
+        for part in (
+            [text] if len(text) <= room else textwrap.wrap(text, room, subsequent_indent=margin)
+        ):
+            row[text_column] = part
+            cells = zip(row, alignments, widths, strict=True)
+            lines.append("  ".join(f"{cell:{align}{size}}" for cell, align, size in cells).rstrip())
+            row = [""] * len(row)
+    return "\n".join(lines)
