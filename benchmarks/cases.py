@@ -15,7 +15,7 @@ INDEXED_OPS = ("gather_nd", "scatter_nd")
 TRUTH_OPS = ("where_index", "where_index_static", "count_nonzero")
 _LAYOUTS: tuple[Layout, ...] = ("transposed", "sliced", "broadcast")
 _MASKED_CORE = ("where_index", "count_nonzero", "masked_select", "where", "where_grad")
-_CORE = (*_MASKED_CORE, "gather_nd")
+CORE_OPS = (*_MASKED_CORE, "gather_nd")
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,9 @@ def cuda_cases() -> Iterator[Case]:
         yield Case(op, 12, group="targets")
     yield from _beyond_core(26)
     yield from _awkward(24)
+    listed_above = ("where_index", 12), ("masked_select", 12), ("gather_nd", 26)
     for size in 12, 16, 20, 26:
-        yield from _core_at(size)
+        yield from (case for case in _core_at(size) if (case.op, size) not in listed_above)
     yield from _small_beyond_core()
 
 
@@ -116,7 +117,7 @@ def _by_density(case: Case, *targets: float) -> Iterator[Case]:
 
 
 def _core_at(size: int) -> Iterator[Case]:
-    for op in _CORE:
+    for op in CORE_OPS:
         yield Case(op, size, rank=2 if op in INDEXED_OPS else 1, group="sizes")
 
 
@@ -144,7 +145,7 @@ def _small_beyond_core() -> Iterator[Case]:
 
 
 def _awkward(size: int) -> Iterator[Case]:
-    for op in _CORE:
+    for op in CORE_OPS:
         plain = Case(op, size, rank=2 if op in INDEXED_OPS else 1)
         dtypes = ("float32", "int64") if op in TRUTH_OPS else ("uint8", "float16", "complex128")
         yield from (replace(plain, dtype=dtype) for dtype in dtypes)

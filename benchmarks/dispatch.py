@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, singledispatch
 from typing import Any
@@ -36,7 +37,7 @@ print(numpy_done - start, import_done - numpy_done, call_done - numpy_done)
 
 
 def empty_kernel(budget: float) -> list[Row]:
-    import uarray
+    uarray = importlib.import_module("uarray")
 
     class Backend:
         __ua_domain__ = "benchmarks"
@@ -54,13 +55,14 @@ def empty_kernel(budget: float) -> list[Row]:
         "benchmarks",
     )
     x = np.ones(16, "float32")
-    rivals = {
+    rivals: dict[str, Callable[[Any], Any]] = {
         "uarray": multimethod,
         "direct call": identity,
         "singledispatch": singledispatch(identity),
     }
     with _run_of_empty_kernel(x) as ours, uarray.set_backend(Backend):
-        calls = {"ours": ours, **{name: partial(rival, x) for name, rival in rivals.items()}}
+        calls: dict[str, Call] = {name: partial(rival, x) for name, rival in rivals.items()}
+        calls["ours"] = ours
         for name, call in calls.items():
             if call() is not x:
                 raise WrongResultError(f"{name} did not hand its argument back")

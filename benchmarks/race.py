@@ -136,8 +136,7 @@ def _time_hopeless(device: Device, peers: Field) -> dict[str, Timing]:
     bar = max(_HOPELESS_AFTER_ONE * min(map(seconds.__getitem__, counted)), _COLD_SECONDS)
     for label, call, _ in peers.spellings:
         if device.wait:  # the first call compiled and did not wait, so it says nothing
-            device.wait()
-            seconds[label] = time_calls(call, device.wait)
+            seconds[label] = min(time_calls(call, device.wait) for _ in range(2))
         elif seconds[label] < bar:
             seconds[label] = min(seconds[label], time_calls(call))
     bar = max(_HOPELESS_AFTER_TWO * min(map(seconds.__getitem__, counted)), _COLD_SECONDS / 3)

@@ -122,6 +122,9 @@ def _print_summary(rows: Sequence[Row], results: Results) -> None:
     for (suite, device), section in itertools.groupby(rows, lambda row: (row.suite, row.device)):
         print(f"\n{suite}: {machine.title(results.machine, device)}")
         print(tables.plain(tables.tabulate([tables.cells_of(row) for row in section])))
+    for row in rows:
+        if row.error:
+            print(f"FAILED {row.device} {row.name}: {row.error}")
     marks = ("MISSED", "SLOWER", "FAILED")
     counts = (f"{sum(mark in row.verdict for row in rows)} {mark.lower()}" for mark in marks)
     print(f"\n{len(rows)} rows: {', '.join(counts)}")

@@ -27,7 +27,7 @@ def mebibytes(count: float) -> str:
 
 def race_cells(row: Row) -> dict[str, str]:
     if row.seconds is None or row.ratio is None:
-        return {"case": row.name, "verdict": f"{row.verdict} {row.error}"}
+        return {"case": row.name, "verdict": row.verdict}
     cells = {
         "case": row.name,
         "phi-lite": duration(row.seconds),
@@ -45,7 +45,7 @@ def race_cells(row: Row) -> dict[str, str]:
 
 def series_cells(row: Row) -> dict[str, str]:
     if row.value is None:
-        return {"case": row.name, "verdict": f"{row.verdict} {row.error}"}
+        return {"case": row.name, "verdict": row.verdict}
     show = mebibytes if row.suite == "memory" else duration
     cells = {"case": row.name, **{key: show(value) for key, value in row.series.items()}}
     if row.suite != "memory":
@@ -68,8 +68,7 @@ def tabulate(records: Sequence[dict[str, str]]) -> Table:
 
 
 def plain(table: Table) -> str:
-    # One long error should not widen every line.
-    widths = [min(max(map(len, column)), 64) for column in zip(*table, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
 
 

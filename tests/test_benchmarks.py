@@ -1,0 +1,286 @@
+"""The benchmark's logic, on tiny inputs. Nothing here asserts a speed."""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import phi_lite as phi
+
+sys.path.append(str(Path(__file__).parent.parent))  # the benchmark is not installed
+
+from benchmarks import cases, devices, dispatch, pages, report, runner, scaling, timing
+from benchmarks.cases import Case
+from benchmarks.floor import bytes_moved
+from benchmarks.inputs import Inputs
+from benchmarks.peers import Peer, Spelling
+from benchmarks.race import assemble, our_call, race
+from benchmarks.results import Results, Row, one_line
+from benchmarks.suites import Job, Planner, precompile
+from benchmarks.timing import Timing
+
+MACHINE = {"cpu": "Some CPU", "isa": "avx2", "threads": 2, "gpu": "Some card"}
+NO_OPTIONAL_PEERS = ["--without", "PyTorch", "--without", "Paddle"]
+ALL_CASES = [*cases.cpu_cases(), *cases.cuda_cases(), *cases.sixteen_element_cases()]
+
+
+@pytest.fixture(autouse=True)
+def no_long_measurements(monkeypatch):
+    monkeypatch.setattr(devices.Cpu, "bandwidth", 1e9)
+    monkeypatch.setattr(devices.Cpu, "budget", 0)
+
+
+@pytest.fixture
+def cpu():
+    return devices.Cpu(2, [], print)
+
+
+def assert_all_agree(device):
+    for case in dict.fromkeys(case.capped(10) for case in ALL_CASES):
+        if case.against and not device.peer(case.against):
+            continue
+        arguments = device.inputs.arguments(case)
+        peers = assemble(device, case, arguments)
+        assert not peers.left_out, case.name
+        assert device.same(our_call(case.op, arguments)(), peers.expected), case.name
+
+
+def test_numpy_spellings_agree_with_ours(cpu):
+    assert_all_agree(cpu)
+
+
+def test_pytorch_spellings_agree_with_ours():
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    assert_all_agree(devices.Cpu(torch.get_num_threads(), ["PyTorch"], print))
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+@pytest.mark.cuda
+def test_gpu_spellings_agree_with_ours():
+    if not (device := devices.Cuda(8, ["PyTorch"], print)).peer("PyTorch"):
+        pytest.skip("the static ops have no peer on a GPU but PyTorch")
+    precompile(device, ALL_CASES)
+    assert_all_agree(device)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda a: a[::-1], lambda a: a[:-1], lambda a: a.astype("float64"), lambda a: a[:, None]],
+    ids=["order", "length", "dtype", "shape"],
+)
+def test_a_wrong_result_fails_the_row_and_is_not_timed(cpu, sandbox, spoil):
+    @phi.register_kernel("masked_select", "cpu", "float32")
+    def spoiled(ctx, x, mask):
+        return spoil(x[mask]).copy()
+
+    (row,) = race(cpu, Case("masked_select", 8), 0)
+    assert row.error.startswith("WrongResultError")
+    assert (row.verdict, row.seconds) == ("FAILED", None)
+
+
+@pytest.mark.parametrize("measure", [scaling.growth, scaling.thread_scaling, scaling.extra_memory])
+def test_the_series_check_results_too(cpu, sandbox, measure):
+    phi.register_kernel("masked_select", "cpu", "float32")(lambda ctx, x, mask: x[~mask])
+    budget = () if measure is scaling.extra_memory else (0,)
+    with pytest.raises(Exception, match="the result differs"):
+        measure(cpu, Case("masked_select", 8), *budget)
+
+
+def test_only_sound_and_counted_spellings_can_be_the_baseline(cpu):
+    class Shady(Peer):
+        name = "Shady"
+
+        def masked_select(self, x, mask):
+            yield Spelling("wrong", lambda: x)
+            yield Spelling("raises", lambda: 1 / 0)
+            yield Spelling("weaker", lambda: x, counted=False)
+
+    cpu.peers.append(Shady())
+    (row,) = race(cpu, Case("masked_select", 8), 0)
+    assert list(row.series) == ["NumPy x[mask]", "NumPy compress"]
+    assert list(row.uncounted) == ["Shady weaker"]
+    assert list(row.left_out) == ["Shady wrong", "Shady raises"]
+    assert row.baseline == min(row.series, key=row.series.get)
+    assert row.ratio == pytest.approx(min(row.series.values()) / row.seconds)
+
+
+def test_cases_have_distinct_names():
+    for listed in cases.cpu_cases, cases.cuda_cases:
+        names = [case.name for case in listed()]
+        assert len(set(names)) == len(names)
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides"),
+    [("contiguous", (32, 1)), ("transposed", (1, 16)), ("sliced", (64, 2)), ("broadcast", (0, 1))],
+)
+def test_inputs_have_the_layout_that_their_name_says(layout, strides):
+    (mask,), _ = Inputs(np).arguments(Case("where_index", 9, rank=2, layout=layout))
+    assert (mask.shape, mask.strides) == ((16, 32), strides)
+
+
+def test_masks_have_their_density_and_clusters():
+    (sparse,), _ = Inputs(np).arguments(Case("where_index", 18, 0.01))
+    assert sparse.mean() == pytest.approx(0.01, rel=0.1)
+    (clustered,), _ = Inputs(np).arguments(Case("where_index", 16, clustered=True))
+    edges = np.flatnonzero(np.diff(clustered)) + 1
+    assert len(edges) > 10
+    assert not (edges % 1000).any()
+
+
+def test_floor_counts_only_what_must_move():
+    x, mask, out = np.empty(1024, "float32"), np.empty(1024, bool), np.empty(10, "float32")
+    one_value = np.broadcast_to(np.float32(1), 1024)
+    assert bytes_moved(Case("where", 10), (mask, x, one_value), (x,), 64) == 1024 + 2 * 4096 + 4
+    # A line of two elements is hit unless both are false: three times in four.
+    assert bytes_moved(Case("masked_select", 10), (x, mask), (out,), 8) == 3072 + 1024 + 40
+    index = np.empty((10, 1), "int64")
+    assert bytes_moved(Case("gather_nd", 10), (x, index), (out,), 64) == 640 + 80 + 40
+
+
+def test_contenders_take_turns(monkeypatch):
+    monkeypatch.setattr(timing, "perf_counter", itertools.count().__next__)
+    log = []
+    samples = timing.interleave({name: lambda name=name: log.append(name) for name in "abc"}, 0)
+    assert samples == {name: [1.0] * 5 for name in "abc"}
+    assert [sorted(log[at : at + 3]) for at in range(0, len(log), 3)] == [["a", "b", "c"]] * 6
+
+
+def test_an_outlier_moves_neither_the_median_nor_the_noise():
+    # Quartiles 9 and 11: 1.58 * 2 / sqrt(5) / 10.
+    assert Timing.of([8, 9, 10, 11, 500]) == (10, pytest.approx(0.1413, abs=1e-4), 5)
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        (dict(ratio=2.0, noise=0.05, target=2), ""),
+        (dict(ratio=1.99, noise=0.05, target=2), "MISSED"),
+        (dict(ratio=0.97, noise=0.05, target=1), ""),
+        (dict(ratio=0.9, noise=0.05, target=1), "MISSED, SLOWER"),
+        (dict(ratio=0.5, noise=0.05, target=0.25), "SLOWER"),
+        (dict(ratio=0.92, noise=0.02, target=0.9, is_peer=False), ""),
+        (dict(value=5, limit=4), "MISSED"),
+        (dict(value=4, limit=4), ""),
+    ],
+)
+def test_verdicts(fields, verdict):
+    assert Row("case", **fields).verdict == verdict
+
+
+@pytest.mark.skipif(not devices.Cpu.can_measure_memory(), reason="needs Linux and glibc")
+def test_peak_memory_sees_a_freed_temporary(cpu):
+    peak, result = cpu.peak_bytes(lambda: np.ones(40 * 2**20, "uint8").max())
+    assert result == 1
+    assert peak == pytest.approx(40 * 2**20, rel=0.2)
+
+
+def test_dispatch_rows_leave_no_kernels_behind():
+    before = phi.kernels()
+    (row,) = dispatch.crowded_table(0, kernels=20)
+    assert row.ratio > 0
+    assert phi.kernels() == before
+
+
+def test_a_run_survives_a_failure_and_a_cut_keeps_its_rows(cpu, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    measures = {"raises": lambda: 1 / 0, "works": lambda: [Row("works", ratio=2)], "cut": interrupt}
+    jobs = [Job("cpu", cpu, name, measure) for name, measure in measures.items()]
+    with pytest.raises(KeyboardInterrupt):
+        list(runner.run_jobs(jobs, Results(MACHINE), tmp_path / "run.json"))
+    assert json.loads((tmp_path / "run.json").read_text())["rows"] == [
+        dict(name="raises", suite="cpu", device="cpu", error="ZeroDivisionError: division by zero"),
+        dict(name="works", suite="cpu", device="cpu", ratio=2),
+    ]
+
+
+def test_recorded_errors_hold_no_path():
+    error = OSError("cannot open /home/someone/lib.so for reading\nmore")
+    assert one_line(error) == "OSError: cannot open <path> for reading"
+
+
+def test_a_missing_peer_is_skipped_with_a_reason(monkeypatch):
+    monkeypatch.delitem(sys.modules, "benchmarks.peers.pytorch", raising=False)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    reasons = []
+    device = devices.Cpu(1, ["PyTorch"], reasons.append)
+    assert reasons == ["PyTorch on cpu: cannot import torch"]
+    names = [job.name for job in Planner(reasons.append).jobs("cpu", device)]
+    assert names
+    assert not any("vs PyTorch" in name for name in names)
+    assert "rows against PyTorch" in reasons[-1]
+
+
+def test_runs_combine_in_one_file(tmp_path, capsys):
+    common = ["--device", "cpu", "--max-size", "8", "--out", str(tmp_path), *NO_OPTIONAL_PEERS]
+    for _ in range(2):
+        assert runner.main(["cpu", "-k", "targets where_grad", *common]) == 0
+    assert runner.main(["growth", "threads", "-k", "masked_select", *common]) == 0
+    (path,) = tmp_path.iterdir()
+    assert [(row.suite, row.name) for row in Results.load(path).rows] == [
+        ("cpu", "where_grad 2^8, 50%"),
+        ("growth", "masked_select 2^8, 50%"),
+        ("threads", "masked_select 2^8, 50%"),
+    ]
+    assert "where_grad 2^8, 50%" in capsys.readouterr().out
+    assert runner.main(["cpu", "-k", "no such row", *common]) == 2
+
+
+def made_up_results():
+    def row(name, ratio, target, group):
+        timed = dict(seconds=1e-3, baseline="Rival", noise=0.03)
+        return Row(name, "cpu", "cpu", group, ratio=ratio, target=target, **timed)
+
+    return Results(
+        MACHINE,
+        rows=[
+            row("where 2^24, 1%", 4.0, 3, "targets"),
+            row("where 2^24, 1% [torch]", 2.9, 3, "targets"),
+            row("where 2^24, 50%", 2.5, 3, "targets"),
+            row("where 2^22, 50%, rank 2, sliced", 0.5, 1, "awkward"),
+            row("where 2^22, 50%, uint8", 0.99, 1, "awkward"),
+            Row("gather_nd 2^22, rank 3", "cpu", "cpu", "awkward", error="Boom: no"),
+            Row("where_index 2^26, 50%", "memory", "cpu", value=2**26, limit=2**23),
+        ],
+    )
+
+
+def test_the_page_lists_every_miss_loss_and_failure():
+    page = pages.performance(pages.sections_of([made_up_results()]))
+    listed = page.split("### ")[1]
+    assert [line.split(" | ")[0][2:] for line in listed.splitlines() if line[:1] == "|"][2:] == [
+        "where 2^24, 1% [torch]",
+        "where 2^24, 50%",
+        "where 2^22, 50%, rank 2, sliced",
+        "gather_nd 2^22, rank 3",
+        "memory of where_index 2^26, 50%",
+    ]
+    assert "| 2^22, sliced | **0.5x** |" in page
+
+
+def test_the_report_fills_the_markers_and_notices_new_results(tmp_path):
+    pytest.importorskip("matplotlib", reason="matplotlib is not installed")
+    readme, page = tmp_path / "README.md", tmp_path / "docs" / "performance.md"
+    page.parent.mkdir()
+    page.write_text("<!-- results:start -->\n<!-- results:end -->\n")
+    readme.write_text("above\n<!-- headline:start -->old<!-- headline:end -->\nbelow\n")
+    results = made_up_results()
+    results.save(tmp_path / "run.json")
+    report.write(tmp_path, tmp_path)
+    assert report.stale_files(tmp_path, tmp_path) == []
+    lines = readme.read_text("utf-8").splitlines()
+    assert (lines[0], lines[-1]) == ("above", "below")
+    assert "| `where` | 2.5x to 4x |" in lines
+
+    results.rows[0].ratio = 5.0
+    results.save(tmp_path / "run.json")
+    assert report.stale_files(tmp_path, tmp_path) == [page, readme, page.with_suffix(".svg")]
+
+
+def test_the_docs_match_the_recorded_results():
+    assert report.stale_files() == [], "run `python -m benchmarks.report`"
