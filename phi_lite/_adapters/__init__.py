@@ -1,1 +1,11 @@
-"""Adapters for the arrays of other libraries."""
+"""Adapters for the arrays of other libraries. None imports its library before the caller has."""
+
+from phi_lite_registry.registration import register_adapter
+
+from .dlpack import DLPackAdapter
+from .jax_arrays import JaxAdapter
+from .paddle_tensors import PaddleAdapter
+from .pytorch import torch_adapter
+
+for _adapter in torch_adapter, JaxAdapter(), PaddleAdapter(), DLPackAdapter():
+    register_adapter(_adapter)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,6 +44,8 @@ def axis_of(op: str, value: Any, rank: int) -> int:
 
 
 def static_size(op: str, value: Any) -> int:
+    if type(value).__name__ == "SymInt":  # under torch.compile; the real call checks its value
+        return cast("int", value)
     size = integer(op, "size", value)
     if not 0 <= size < 2**63:
         raise InvalidArgumentError(f"{op}: size is {size}. Use 0 or more, within 64 bits.")

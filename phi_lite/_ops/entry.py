@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -24,5 +25,11 @@ Mode: TypeAlias = Literal["raise", "clip", "fill"]
 
 
 def runner() -> Callable[..., Any]:
-    """The `run` for the typed functions to call."""
+    """The `run` for the typed functions to call. torch.compile cannot read the native one."""
+    compiler = sys.modules.get("torch.compiler")
+    # The attribute is missing while another thread is still importing torch.
+    if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():  # type: ignore[union-attr]
+        from phi_lite._adapters.pytorch.compiling import traceable_run
+
+        return traceable_run
     return run

@@ -9,6 +9,7 @@ from phi_lite_registry.errors import InvalidArgumentError
 from phi_lite_registry.registration import define_op
 from phi_lite_registry.schema import ArraySpec, Shape, Tolerance
 
+from . import gradients
 from .attributes import choice, integer
 from .entry import Array, ArrayT, Literals, Mode, runner
 from .promotion import fill_value_as, index_dtype, written_dtype
@@ -97,6 +98,7 @@ define_op(
     infer=lambda x, index, *, batch_dims, mode, fill_value: ArraySpec(
         _gathered_shape("gather_nd", x, index, batch_dims), x.dtype
     ),
+    gradient=gradients.gather_nd_gradient,
     doc=gather_nd.__doc__ or "",
 )
 
@@ -153,5 +155,6 @@ define_op(
     check=_check_scatter,
     infer=lambda x, index, updates, **_: ArraySpec(x.shape, x.dtype),
     tolerance=_scatter_tolerance,
+    gradient=gradients.scatter_nd_gradient,
     doc=scatter_nd.__doc__ or "",
 )

@@ -8,6 +8,7 @@ from phi_lite_registry.errors import InvalidArgumentError
 from phi_lite_registry.registration import define_op
 from phi_lite_registry.schema import ArraySpec
 
+from . import gradients
 from .attributes import axis_of, flag, integer, static_size
 from .entry import Array, ArrayT, Literals, runner
 from .promotion import INT64, fill_value_as, mask_dtype, written_dtype
@@ -31,6 +32,7 @@ define_op(
     inputs=["x", "mask"],
     check=lambda x, mask: _check_masked("masked_select", x, mask),
     infer=lambda x, mask: ArraySpec((None,), x.dtype),
+    gradient=gradients.masked_select_gradient,
     doc=masked_select.__doc__ or "",
 )
 
@@ -64,6 +66,7 @@ define_op(
     attrs={"size": ..., "fill_value": 0},
     check=_check_static,
     infer=lambda x, mask, *, size, fill_value: (ArraySpec((size,), x.dtype), ArraySpec((), INT64)),
+    gradient=gradients.masked_select_gradient,
     doc=masked_select_static.__doc__ or "",
 )
 
@@ -103,6 +106,7 @@ define_op(
     attrs={"axis": 0},
     check=_check_rows,
     infer=_infer_rows,
+    gradient=gradients.boolean_mask_gradient,
     doc=boolean_mask.__doc__ or "",
 )
 
@@ -139,5 +143,6 @@ define_op(
     infer=lambda x, mask, source, *, exact: ArraySpec(
         broadcast("masked_scatter", x=x.shape, mask=mask.shape), x.dtype
     ),
+    gradient=gradients.masked_scatter_gradient,
     doc=masked_scatter.__doc__ or "",
 )

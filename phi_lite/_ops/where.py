@@ -8,6 +8,7 @@ from phi_lite_registry.errors import InvalidArgumentError
 from phi_lite_registry.registration import define_op
 from phi_lite_registry.schema import ArraySpec
 
+from . import gradients
 from .attributes import flag
 from .entry import Array, ArrayT, Literals, runner
 from .promotion import common_dtype, mask_dtype
@@ -40,6 +41,7 @@ define_op(
     key="x",
     check=_check_where,
     infer=_infer_where,
+    gradient=gradients.where_gradient,
     doc=where.__doc__ or "",
 )
 
@@ -79,5 +81,6 @@ define_op(
     infer=lambda condition, dout, *, needs: tuple(
         ArraySpec(dout.shape, dout.dtype) if need else None for need in needs
     ),
+    gradient=gradients.where_grad_gradient,
     doc=where_grad.__doc__ or "",
 )

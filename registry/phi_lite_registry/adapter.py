@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from . import table
 from .dtypes import DEFAULT_DTYPES, DType
 from .errors import InvalidArgumentError
 
@@ -30,11 +31,19 @@ class Adapter(ABC):
 
     @abstractmethod
     def unwrap(self, array: Any) -> Any:
-        """The same memory as an array of some backend, whether or not it needs a gradient."""
+        """The same memory as an array of some backend, whether or not it needs a gradient.
+
+        Raise `InvalidArgumentError` for an array that cannot be read; a call adds the names of
+        the op and the input.
+        """
 
     @abstractmethod
     def wrap(self, array: Any, like: Any) -> Any:
         """A backend's array as the same kind as `like`, the call's first array of this library."""
+
+    def share(self, array: Any) -> Any:
+        """Like `unwrap`, for a view that the user keeps, from `to_numpy` or `to_tensor`."""
+        return self.unwrap(array)
 
     def needs_gradient(self, array: Any) -> bool:
         """Whether viewing `array` outside its library would cut a graph."""
@@ -61,8 +70,10 @@ class Adapter(ABC):
         """
         for position, value in enumerate(inputs):
             if self.owns(value) and self.needs_gradient(value):
+                names = table.schemas[op].inputs if op in table.schemas else ()
+                name = names[position] if position < len(names) else f"input {position}"
                 raise InvalidArgumentError(
-                    f"{op}: input {position} needs a gradient, and phi-lite records none for "
+                    f"{op}: {name} needs a gradient, and phi-lite records none for "
                     f"{self.name} arrays. Detach it first if the gradient is not wanted."
                 )
         return proceed(op, inputs, attrs)

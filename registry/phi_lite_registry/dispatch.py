@@ -31,7 +31,7 @@ def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
         inputs, attrs = bind(op, inputs, attrs)
     adapter = adapter_of(inputs)
     if adapter is not None:
-        return adapter.call(op, inputs, attrs, partial(_run_foreign, adapter))
+        return adapter.call(op, inputs, attrs, partial(run_foreign, adapter))
     plan, values = plan_for(op, inputs, attrs, None)
     return plan.run(*values)
 
@@ -81,7 +81,11 @@ def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any],
         owner = owners.get(type(value)) or owner_of(value)
         if owner is adapter:
             first = value if first is None else first
-            value = adapter.unwrap(value)
+            try:
+                value = adapter.unwrap(value)
+            except InvalidArgumentError as error:
+                name = input_name(op, len(arrays))
+                raise InvalidArgumentError(f"{op}: cannot take {name}. {error}") from None
         elif not isinstance(owner, str) and type(value) is not np.ndarray:
             raise InvalidArgumentError(
                 f"{op}: {input_name(op, len(arrays))} is a {owner.name} array, in a call on "
@@ -91,7 +95,7 @@ def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any],
     return arrays, first
 
 
-def _run_foreign(adapter: Adapter, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+def run_foreign(adapter: Adapter, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
     arrays, like = unwrap(op, adapter, inputs)
     for array in arrays:
         if type(array) is not np.ndarray:

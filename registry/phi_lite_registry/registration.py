@@ -101,7 +101,12 @@ def define_op(
         infer: `infer(*specs, **attrs)` gives an `ArraySpec` for each output of a checked call.
         tolerance: `(rtol, atol)` if backends may differ, or `f(dtype, **attrs)` giving that or
             `None`. By default results agree bit for bit.
-        gradient: the op's gradient, written with ops on the caller's arrays.
+        gradient: `gradient(call)` gives `backward`, or `None` if this call has no gradient.
+            `call` has `needs` and `shapes` (one for each input), the normalised `attrs`, and
+            `xp`, the module of the caller's arrays. `backward` takes each output's gradient by
+            position and gives each input's, or `None`. Its keyword-only parameters name the
+            inputs and outputs to keep for it. It works on the caller's arrays, and may leave a
+            gradient in the broadcast shape and the promoted dtype.
         cases: the op's own cases for the conformance kit.
         doc: the meaning, for `phi-lite show`.
     """

@@ -99,7 +99,7 @@ def _own_array(who: str, data: Any, dtype: DType | None) -> tuple[Any, Backend, 
             f"{who}: the {adapter.name} array needs a gradient, which would be lost. "
             "Detach it first."
         )
-    (array,), descriptions = describe(who, [adapter.unwrap(data) if adapter else data], None)
+    (array,), descriptions = describe(who, [adapter.share(data) if adapter else data], None)
     backend, place = common_place(who, descriptions)
     if isinstance(descriptions[0][0], str):
         return _converted(data, dtype), host_backend(), place

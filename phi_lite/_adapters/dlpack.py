@@ -1,0 +1,146 @@
+"""Any array that speaks DLPack, on the host or on CUDA."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.adapter import Adapter, Proceed
+from phi_lite_registry.dtypes import as_dtype, name_of
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.operands import input_name, owner_of
+from phi_lite_registry.tensors import resolve_place
+
+# DLDeviceType: plain and pinned host memory; plain and managed CUDA memory.
+_HOST_DEVICES, _CUDA_DEVICES = (1, 3), (2, 13)
+
+
+class Capsule:
+    """A capsule in the producer's shape that `from_dlpack` asks for. Good for one use."""
+
+    __slots__ = ("device", "handle")
+    handle: object
+    device: tuple[int, int]
+
+    # Named, since `**kwargs` would cost a dict for each tensor of each call.
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        return self.handle
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device
+
+
+class DLPackAdapter(Adapter):
+    """Results come back through the array's own namespace, or else as NumPy or CuPy arrays."""
+
+    name = "dlpack"
+    interface_version = 1
+    priority = -100
+
+    def owns(self, value: object) -> bool:
+        return hasattr(type(value), "__dlpack__") and hasattr(type(value), "__dlpack_device__")
+
+    def unwrap(self, array: Any) -> Any:
+        return view_of(array)
+
+    def wrap(self, array: Any, like: Any) -> Any:
+        array = settled(array)
+        if not hasattr(like, "__array_namespace__"):
+            return array
+        return imported(like.__array_namespace__().from_dlpack, array)
+
+    def needs_gradient(self, array: Any) -> bool:
+        return getattr(array, "requires_grad", False) is True
+
+    def call(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
+    ) -> Any:
+        first = None
+        for position, value in enumerate(inputs):
+            if owner_of(value) is self:
+                library = type(value).__module__.partition(".")[0]
+                if library != (first := first or library):
+                    raise InvalidArgumentError(
+                        f"{op}: {input_name(op, position)} is a {library} array, in a call on "
+                        f"{first} arrays. Convert the inputs to one library first."
+                    )
+        return super().call(op, inputs, attrs, proceed)
+
+
+def load_cupy() -> Any:
+    """CuPy, or the CUDA backend's own account of why it cannot run."""
+    resolve_place("cuda")
+    import cupy
+
+    return cupy
+
+
+def view_of(producer: Any) -> Any:
+    """The producer's memory as a NumPy array, or as a CuPy array on CuPy's current stream."""
+    from .capsules import relabel_bfloat16
+
+    kind, device = map(int, producer.__dlpack_device__())
+    if kind in _HOST_DEVICES:
+        consumer, stream = np, None
+    elif kind in _CUDA_DEVICES:
+        consumer = load_cupy()
+        stream = consumer.cuda.get_current_stream(device).ptr or 1  # DLPack's name for stream 0
+    else:
+        raise InvalidArgumentError(
+            f"The array is on a device of DLPack type {kind}, which no backend can read. "
+            "Move it to the CPU or to CUDA."
+        )
+    try:
+        capsule = _export(producer, stream)
+        capsule.device = kind, device
+        was_bfloat16 = relabel_bfloat16(capsule.handle)
+        if consumer is np:
+            view = np.from_dlpack(capsule)
+        else:
+            with consumer.cuda.Device(device):
+                view = consumer.from_dlpack(capsule)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(
+            f"The array did not pass through DLPack: {str(error).rstrip('.')}. "
+            "Pass a dense array of a supported dtype."
+        ) from error
+    return view.view(as_dtype("bfloat16")) if was_bfloat16 else view
+
+
+def settled(result: Any) -> Any:
+    """A kernel's result, fit for a library that shares no stream with the backend.
+
+    The wait also keeps the library from reusing an input that a kernel still reads.
+    """
+    if isinstance(result, np.ndarray | np.generic):
+        return np.require(result, requirements="CAW")
+    with result.device:
+        result = result if result.flags.c_contiguous else result.copy()
+        load_cupy().cuda.get_current_stream().synchronize()
+    return result
+
+
+def imported(from_dlpack: Any, result: Any) -> Any:
+    """`from_dlpack(result)` for a settled result, even one of bfloat16."""
+    if name_of(result.dtype) != "bfloat16":
+        return from_dlpack(result)
+    from .capsules import BFloat16Export
+
+    return from_dlpack(BFloat16Export(result.view("uint16")))
+
+
+def _export(producer: Any, stream: int | None) -> Capsule:
+    capsule = Capsule()
+    try:  # without `max_version`, a producer refuses to export a read-only array
+        capsule.handle = producer.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        capsule.handle = producer.__dlpack__(stream=stream)
+    return capsule

@@ -1,0 +1,132 @@
+"""JAX arrays outside its transformations, on the host or on CUDA."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.adapter import Adapter, Proceed
+from phi_lite_registry.dispatch import plan_for, unwrap
+from phi_lite_registry.dtypes import DEFAULT_DTYPES, DType, kind_of
+from phi_lite_registry.errors import InvalidArgumentError
+
+from .dlpack import imported, settled, view_of
+
+_INT32_MAX = 2**31 - 1
+_ENABLE_X64 = 'Call jax.config.update("jax_enable_x64", True)'
+_COUNTING_OPS = ("where_index", "where_index_static", "count_nonzero", "masked_select_static")
+
+
+class _TooWideError(Exception):
+    """From `wrap`, which does not know the op, to `call`, which does."""
+
+
+class JaxAdapter(Adapter):
+    name = "jax"
+    interface_version = 1
+    priority = -10
+
+    def owns(self, value: object) -> bool:
+        jax = sys.modules.get("jax")
+        return hasattr(jax, "Array") and isinstance(value, (jax.Array, jax.core.Tracer))  # type: ignore[union-attr]
+
+    def default_dtype(self, kind: str) -> DType:
+        return _held_as(DEFAULT_DTYPES[kind])
+
+    def unwrap(self, array: Any) -> Any:
+        import jax
+
+        if isinstance(array, jax.core.Tracer):
+            raise InvalidArgumentError(
+                "It is a JAX tracer, and phi-lite does not support jax.jit, jax.grad or jax.vmap. "
+                "Call it on concrete arrays, outside the transformed function."
+            )
+        if not isinstance(array.dtype, np.dtype) or kind_of(array.dtype) == "?":
+            raise InvalidArgumentError(
+                f"No backend supports the JAX dtype {array.dtype}. Cast the array first."
+            )
+        if array.is_deleted():
+            raise InvalidArgumentError(
+                "The JAX array was deleted or donated. Pass the array that replaced it."
+            )
+        device, *others = array.devices()
+        if others:
+            raise InvalidArgumentError(
+                f"The JAX array is spread over {1 + len(others)} devices. "
+                "Bring it to one with jax.device_put."
+            )
+        if device.platform == "cpu":
+            return np.asarray(array)
+        if device.platform != "gpu":
+            raise InvalidArgumentError(
+                f"No backend can read a JAX array on {device}. Move it to the CPU or to CUDA."
+            )
+        return view_of(array)
+
+    def wrap(self, array: Any, like: Any) -> Any:
+        import jax
+
+        (device,) = like.devices()
+        array = settled(_narrowed(array))
+        if device.platform != "cpu":
+            # Into JAX's own memory: CuPy's pool would reuse the block without waiting for JAX.
+            borrowed = imported(jax.dlpack.from_dlpack, array)
+            return jax.block_until_ready(jax.device_put(borrowed, device, may_alias=False))
+        with jax.default_device(device):
+            return jax.device_put(array, device if like.committed else None)
+
+    def call(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
+    ) -> Any:
+        if op in _COUNTING_OPS and self.default_dtype("i").itemsize == 4:
+            self._require_int32_suffices(op, inputs, attrs)
+        try:
+            return proceed(op, inputs, attrs)
+        except _TooWideError as error:
+            raise InvalidArgumentError(
+                f"{op}: the result {error}, which JAX cannot hold while jax_enable_x64 is off. "
+                f"{_ENABLE_X64}, or cast the inputs to 32 bits."
+            ) from None
+
+    def _require_int32_suffices(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]
+    ) -> None:
+        """Refuse by shape, so that whether a call works does not depend on its data."""
+        if math.prod(getattr(value, "size", 1) for value in inputs) <= _INT32_MAX:
+            return
+        call = plan_for(op, unwrap(op, self, inputs)[0], attrs, self)[0].call
+        shapes: list[Any] = [spec.shape for spec in call.specs]
+        shape = np.broadcast_shapes(*shapes)
+        if op == "where_index":
+            largest = max(shape) - 1
+        else:
+            largest = math.prod(shape[axis] for axis in call.attrs.get("axis", range(len(shape))))
+        if largest > _INT32_MAX:
+            raise InvalidArgumentError(
+                f"{op}: for shape {shape} the result may reach {largest}, past the int32 that JAX "
+                f"holds it in while jax_enable_x64 is off. {_ENABLE_X64}, or work on pieces."
+            )
+
+
+def _held_as(dtype: DType) -> DType:
+    import jax
+
+    held: DType = jax.dtypes.canonicalize_dtype(dtype)
+    return held
+
+
+def _narrowed(array: Any) -> Any:
+    """The same values in the dtype that JAX would otherwise cut them to in silence."""
+    dtype = _held_as(array.dtype)
+    if dtype == array.dtype:
+        return array
+    if dtype.kind not in "iu":
+        raise _TooWideError(f"has dtype {array.dtype}")
+    limits = np.iinfo(dtype)
+    for value in (int(array.min()), int(array.max())) if array.size else ():
+        if not limits.min <= value <= limits.max:
+            raise _TooWideError(f"holds {value}")
+    return array.astype(dtype)

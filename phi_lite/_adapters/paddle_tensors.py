@@ -1,0 +1,60 @@
+"""Paddle tensors in its eager mode, without gradients."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from phi_lite_registry.adapter import Adapter
+from phi_lite_registry.dtypes import DEFAULT_DTYPES, DType, as_dtype
+from phi_lite_registry.errors import InvalidArgumentError
+
+from .dlpack import imported, settled, view_of
+
+
+class PaddleAdapter(Adapter):
+    name = "paddle"
+    interface_version = 1
+    priority = -10
+
+    def owns(self, value: object) -> bool:
+        paddle: Any = sys.modules.get("paddle")
+        return hasattr(paddle, "pir") and isinstance(value, (paddle.Tensor, paddle.pir.Value))
+
+    def needs_gradient(self, array: Any) -> bool:
+        import paddle
+
+        return not array.stop_gradient and bool(paddle.is_grad_enabled())
+
+    def default_dtype(self, kind: str) -> DType:
+        import paddle
+
+        if kind in "bi":
+            return DEFAULT_DTYPES[kind]
+        real = paddle.get_default_dtype()
+        if kind == "c":
+            return as_dtype("complex128" if real == "float64" else "complex64")
+        return as_dtype(real)
+
+    def unwrap(self, array: Any) -> Any:
+        import paddle
+
+        if isinstance(array, paddle.pir.Value):
+            raise InvalidArgumentError(
+                "It is a value of a static Paddle graph, and phi-lite does not support "
+                "paddle.jit.to_static. Call it on tensors, in eager mode."
+            )
+        if (
+            array.is_sparse()
+            or array.is_dist()
+            or not (array._is_initialized() or 0 in array.shape)
+        ):
+            raise InvalidArgumentError(
+                "The Paddle tensor is sparse, distributed or holds no data. Pass a dense, local one."
+            )
+        return view_of(array if array.stop_gradient else array.detach())
+
+    def wrap(self, array: Any, like: Any) -> Any:
+        import paddle
+
+        return imported(paddle.from_dlpack, settled(array))

@@ -1,0 +1,63 @@
+"""PyTorch tensors. The modules beside this one import torch, so they load with the first tensor."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phi_lite_registry.adapter import Adapter, Proceed
+from phi_lite_registry.dtypes import DType
+from phi_lite_registry.place import Place
+
+
+class TorchAdapter(Adapter):
+    name = "torch"
+    interface_version = 1
+    priority = -10
+
+    def owns(self, value: object) -> bool:
+        return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+    def unwrap(self, array: Any) -> Any:
+        if array.is_cuda:
+            return self._cuda.view_of(array)
+        return self._host.view_of(array)
+
+    def share(self, array: Any) -> Any:
+        return self.unwrap(array) if array.is_cuda else self._host.lasting_view_of(array)
+
+    def wrap(self, array: Any, like: Any) -> Any:
+        if isinstance(array, np.ndarray | np.generic):
+            return self._host.tensor_of(array)
+        return self._cuda.tensor_of(array)
+
+    def needs_gradient(self, array: Any) -> bool:
+        return bool(self._tensors.needs_gradient(array))
+
+    def default_dtype(self, kind: str) -> DType:
+        dtype: DType = self._tensors.default_dtype(kind)
+        return dtype
+
+    def stream(self, place: Place) -> Any:
+        return self._cuda.current_stream(place.device)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
+        return self._cuda.empty(shape, dtype, place.device)
+
+    def call(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
+    ) -> Any:
+        return self._calls.call(op, inputs, attrs, proceed)
+
+    # Not `import` in each method, which would cost a small call a tenth of its time.
+    _calls: Any = cached_property(lambda self: importlib.import_module(".calls", __name__))
+    _cuda: Any = cached_property(lambda self: importlib.import_module(".cuda", __name__))
+    _host: Any = cached_property(lambda self: importlib.import_module(".host", __name__))
+    _tensors: Any = cached_property(lambda self: importlib.import_module(".tensors", __name__))
+
+
+torch_adapter = TorchAdapter()

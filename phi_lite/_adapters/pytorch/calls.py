@@ -1,0 +1,49 @@
+"""Which way a call on tensors goes: straight through, by autograd, or by torch.library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+
+from phi_lite_registry.adapter import Proceed
+from phi_lite_registry.errors import InvalidArgumentError
+from phi_lite_registry.operands import input_name
+
+from .autograd import run_recorded
+from .tensors import is_wrapper, obstacle
+
+
+def call(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed) -> Any:
+    is_watched = _len_torch_dispatch_stack() or _is_tracing()
+    needs_gradient = False
+    for value in inputs:
+        if type(value) is not Tensor:
+            if not isinstance(value, Tensor):
+                continue
+            is_watched = is_watched or is_wrapper(value)
+        if value.requires_grad:
+            needs_gradient = is_grad_enabled()
+    if is_watched or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        _require_servable(op, inputs)
+        if is_watched:
+            # PyTorch must see the op, or a tracer would keep its result as a constant.
+            from .library import run_through_library
+
+            return run_through_library(op, inputs, attrs)
+    if needs_gradient:
+        return run_recorded(op, inputs, attrs)
+    return proceed(op, inputs, attrs)
+
+
+def _require_servable(op: str, inputs: tuple[Any, ...]) -> None:
+    for position, value in enumerate(inputs):
+        if isinstance(value, Tensor) and (problem := obstacle(value)):
+            raise InvalidArgumentError(f"{op}: cannot take {input_name(op, position)}. {problem}")
+    if _are_functorch_transforms_active():
+        raise InvalidArgumentError(
+            f"{op}: phi-lite does not run inside a torch.func transform such as vmap or grad. "
+            "Call it outside, and pass the result in."
+        )

@@ -1,0 +1,88 @@
+"""CUDA tensors as CuPy arrays, and back, on torch's stream and in torch's memory."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from phi_lite_registry.dtypes import DType
+
+from ..dlpack import load_cupy
+from .tensors import numpy_dtype, readable, torch_dtype
+
+cupy = load_cupy()
+_Array, _Pointer, _Memory = cupy.ndarray, cupy.cuda.MemoryPointer, cupy.cuda.UnownedMemory
+
+#: The `cudaStream_t` of a device. The public `current_stream` takes microseconds to build.
+current_stream = torch._C._cuda_getCurrentRawStream
+
+
+class _Allocation(_Memory):  # type: ignore[misc, valid-type]
+    """The memory of a tensor that `empty` made, which no caller has seen yet."""
+
+    __slots__ = ("tensor",)
+
+
+def view_of(tensor: Any) -> Any:
+    """A CuPy array that keeps the tensor alive. `cupy.from_dlpack` takes ten times as long."""
+    try:
+        if type(tensor) is torch.Tensor and (address := tensor.data_ptr()):
+            if not (tensor.is_neg() or tensor.is_conj()):
+                return _view_at(address, tensor)
+    except (RuntimeError, ValueError):
+        pass  # `readable` says why
+    tensor = readable(tensor)
+    return _view_at(tensor.data_ptr(), tensor)
+
+
+def empty(shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+    try:
+        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_device(device))
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(str(error)) from error
+    memory = _Allocation(tensor.data_ptr(), tensor.nbytes, None, device)
+    memory.tensor = tensor
+    return _Array(shape, dtype, _Pointer(memory, 0))
+
+
+def tensor_of(array: Any) -> Any:
+    """The tensor behind a kernel's result, or a copy where the result is not all of one."""
+    memory = array.data.mem
+    if type(memory) is not _Allocation or array.nbytes != memory.size:
+        return _copied(array)
+    if not array.flags.c_contiguous:
+        return _copied(array)
+    tensor, dtype = memory.tensor, torch_dtype(array.dtype)
+    if tensor.dtype is dtype and tensor.shape == array.shape:
+        return tensor
+    # Not `view`: autograd forbids changing a custom function's view in place.
+    return tensor.new_empty(0, dtype=dtype).set_(tensor.untyped_storage(), 0, array.shape)
+
+
+def _view_at(address: int, tensor: Any) -> Any:
+    dtype, shape = numpy_dtype(tensor.dtype), tensor.shape
+    if tensor.is_contiguous():
+        memory = _Memory(address, tensor.nbytes, tensor, tensor.get_device())
+        return _Array(shape, dtype, _Pointer(memory, 0))
+    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    span = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    memory = _Memory(address, span + dtype.itemsize, tensor, tensor.get_device())
+    return _Array(shape, dtype, _Pointer(memory, 0), tuple(strides))
+
+
+def _copied(array: Any) -> Any:
+    device = array.data.device_id
+    copy = empty(array.shape, array.dtype, device)
+    if array.size:
+        with array.device, cupy.cuda.Stream.from_external(torch.cuda.current_stream(device)):
+            # As integers, since CuPy's float copies flush subnormals.
+            bits = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}.get(array.itemsize)
+            copy.view(bits or array.dtype)[...] = array.view(bits or array.dtype)
+    return copy.data.mem.tensor
+
+
+@cache
+def _device(index: int) -> Any:
+    return torch.device("cuda", index)

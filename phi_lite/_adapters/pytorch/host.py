@@ -1,0 +1,74 @@
+"""CPU tensors as NumPy arrays, and back.
+
+Results stay in NumPy's memory, which asks for huge pages and so fills several times faster.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from phi_lite_registry.dtypes import as_dtype
+from phi_lite_registry.errors import InvalidArgumentError
+
+from ..dlpack import Capsule
+from .tensors import numpy_dtype, readable
+
+#: The dtypes that NumPy shares with torch, and that have no lazy conjugate.
+_REAL_DTYPES = frozenset(
+    (
+        *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+        *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+        *(torch.float16, torch.float32, torch.float64),
+    )
+)
+_from_dlpack, _from_numpy = np.from_dlpack, torch.from_numpy
+
+
+def view_of(tensor: Any) -> Any:
+    """A read-only view for one call. `tensor.numpy()` would forbid resizing it ever after."""
+    capsule = Capsule()
+    try:
+        if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.data_ptr():
+            if tensor.dtype in _REAL_DTYPES and not tensor.is_neg():
+                capsule.handle = to_dlpack(tensor)
+                return _from_dlpack(capsule)
+    except RuntimeError:
+        pass  # `readable` says why
+    return _converted(tensor, _exported)
+
+
+def lasting_view_of(tensor: Any) -> Any:
+    """A writable view. The tensor can then no longer be resized, so the view cannot dangle."""
+    return _converted(tensor, torch.Tensor.numpy)
+
+
+def tensor_of(array: Any) -> Any:
+    """A kernel's result as a tensor. A read-only one may be an input, so it is copied."""
+    if type(array) is not np.ndarray or not array.flags.carray:
+        array = np.array(array, order="C")
+    if array.dtype.kind != "V":
+        try:
+            return _from_numpy(array)
+        except (TypeError, ValueError):  # big-endian, or another spelling such as `ulonglong`
+            return _from_numpy(array.astype(dtype := as_dtype(array.dtype)).view(dtype))
+    bits = array.view(as_dtype(array.dtype)).view(np.int16)  # raises unless it is bfloat16
+    return _from_numpy(bits).view(torch.bfloat16)
+
+
+def _converted(tensor: Any, convert: Any) -> Any:
+    tensor = readable(tensor)
+    if tensor.ndim > 64:
+        raise InvalidArgumentError(f"It has {tensor.ndim} axes, and 64 is the most. Merge some.")
+    if tensor.dtype is torch.bfloat16:
+        return convert(tensor.view(torch.int16)).view(numpy_dtype(torch.bfloat16))
+    return convert(tensor)
+
+
+def _exported(tensor: Any) -> Any:
+    capsule = Capsule()
+    capsule.handle = to_dlpack(tensor)
+    return _from_dlpack(capsule)

@@ -1,0 +1,87 @@
+"""What holds for tensors on any device: their dtypes, and which ones a kernel can read."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from phi_lite_registry.dtypes import ALL_DTYPES, DEFAULT_DTYPES, DType, as_dtype, canonical_name
+from phi_lite_registry.errors import InvalidArgumentError
+
+_DTYPES = frozenset(getattr(torch, name) for name in ALL_DTYPES)
+
+
+@cache
+def numpy_dtype(dtype: Any) -> DType:
+    return as_dtype(dtype)
+
+
+@cache
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, canonical_name(dtype))
+
+
+def default_dtype(kind: str) -> DType:
+    if kind in "bi":
+        return DEFAULT_DTYPES[kind]
+    real = torch.get_default_dtype()
+    if kind == "c":
+        return numpy_dtype(torch.complex128 if real is torch.float64 else torch.complex64)
+    return numpy_dtype(real)
+
+
+def needs_gradient(tensor: Any) -> bool:
+    return bool(tensor.requires_grad and torch.is_grad_enabled()) or _is_dual(tensor)
+
+
+def is_wrapper(tensor: Any) -> bool:
+    """Whether a subclass handles the tensor's ops, as for fake and distributed tensors."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def obstacle(tensor: Any) -> str | None:
+    """Why no op can take `tensor`, with the way out."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return (
+            "It is wrapped by a torch.func transform such as vmap or grad, which phi-lite does "
+            "not support. Use torch.autograd, and batch with batch_dims or broadcasting."
+        )
+    if tensor.is_nested:
+        return "It is a nested tensor. Pass its .values(), or a padded tensor."
+    if tensor.layout is not torch.strided:
+        return f"It has the layout {tensor.layout}. Pass its .to_dense()."
+    if tensor.is_quantized:
+        return "It is a quantised tensor. Pass its .dequantize() or its .int_repr()."
+    if tensor.dtype not in _DTYPES:
+        return f"No backend supports its dtype, {tensor.dtype}. Cast it, or .view() it as integers."
+    if (device := tensor.device.type) not in ("cpu", "cuda"):
+        note = " (Intel's, not the simulated xpu of phi-lite)" if device == "xpu" else ""
+        return f"It is on PyTorch's {device} device{note}. Use a tensor on the CPU or on CUDA."
+    if _is_dual(tensor):
+        return "It carries a forward-mode tangent, which phi-lite would lose. Use reverse mode."
+    return None
+
+
+def readable(tensor: Any) -> Any:
+    """`tensor` with its values in its memory, which a lazy conjugate or negation lacks."""
+    if problem := obstacle(tensor):
+        raise InvalidArgumentError(problem)
+    if tensor._is_zerotensor():
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    if is_wrapper(tensor) or not torch._C._has_storage(tensor) or _is_unallocated(tensor):
+        raise InvalidArgumentError(
+            f"The {type(tensor).__name__} has no memory of its own behind its shape. "
+            "Pass an ordinary tensor."
+        )
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def _is_unallocated(tensor: Any) -> bool:
+    return bool(tensor.numel()) and not tensor.data_ptr()
+
+
+def _is_dual(tensor: Any) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
