@@ -26,11 +26,18 @@ NARROW_LIMIT = 2**31 - 1
 COMMON_RANK = 6
 
 _Planner = TypeVar("_Planner", bound=Callable[..., Any])
+_caches: list[Any] = []
 
 
 def plan(planner: _Planner) -> _Planner:
     """Remember a function's recent results: working out a launch costs more than making it."""
-    return cast(_Planner, lru_cache(maxsize=512)(planner))
+    _caches.append(lru_cache(maxsize=512)(planner))
+    return cast(_Planner, _caches[-1])
+
+
+def forget_plans() -> None:
+    for cache in _caches:
+        cache.cache_clear()
 
 
 def view_of(array: Array) -> View:

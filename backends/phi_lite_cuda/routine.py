@@ -49,21 +49,19 @@ class Program:
     """One instance of a routine's template, compiled for each device that runs it."""
 
     def __init__(self, file: str, instance: str, parameter_bytes: int) -> None:
-        self._file, self._instance, self._parameter_bytes = file, instance, parameter_bytes
+        self.file, self.instance = file, instance
         self.name = "".join(
             f"_{letter.lower()}" if letter.isupper() else letter
             for letter in instance.partition("<")[0]
         ).lstrip("_")
+        self.entry = f"PHI_KERNEL(phi_{self.name}, {parameter_bytes}, {instance})"
         self.handles: dict[int, int] = {}
         self._functions: list[Any] = []  # they keep the modules loaded
 
-    def source(self) -> str:
-        entry = f"PHI_KERNEL(phi_{self.name}, {self._parameter_bytes}, {self._instance})"
-        return f"{_inlined(self._file)}\n{entry}\n"
-
     def load(self, place: phi.Place) -> int:
+        source = f"{_inlined(self.file)}\n{self.entry}\n"
         try:
-            module = cuda.cupy.RawModule(code=self.source(), options=("--std=c++17",))
+            module = cuda.cupy.RawModule(code=source, options=("--std=c++17",))
             function = module.get_function(f"phi_{self.name}").kernel
         except cuda.errors as error:
             raise translated(f"Loading {self.name}", place, error) from error

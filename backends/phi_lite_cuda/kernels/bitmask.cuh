@@ -6,10 +6,10 @@
 #include "layout.cuh"
 #include "scan.cuh"
 
-constexpr int kSegment = 32 * 32;  // one word for each lane of a warp
-constexpr int kChunkSegments = 32;
-constexpr int kChunkWords = kChunkSegments * 32;
-constexpr int kChunk = kChunkSegments * kSegment;  // what one block packs
+inline constexpr int kSegment = 32 * 32;  // one word for each lane of a warp
+inline constexpr int kChunkSegments = 32;
+inline constexpr int kChunkWords = kChunkSegments * 32;
+inline constexpr int kChunk = kChunkSegments * kSegment;  // what one block packs
 
 struct alignas(16) Chunk {
   u32 words[kChunkWords];

@@ -28,9 +28,9 @@ struct alignas(16) u128 {
     routine();                                                             \
   }
 
-constexpr int kThreads = 256;
-constexpr int kWarps = kThreads / 32;
-constexpr u32 kAllLanes = 0xffffffffu;
+inline constexpr int kThreads = 256;
+inline constexpr int kWarps = kThreads / 32;
+inline constexpr u32 kAllLanes = 0xffffffffu;
 
 template <bool kFirst, class First, class Second>
 struct Choose {

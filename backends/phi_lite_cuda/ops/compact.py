@@ -117,7 +117,7 @@ def _exact(ctx: CudaContext, x: Array | None, mask: Array, shape: Shape) -> Arra
         if out.size:
             _expand(ctx, out, x, bitmask, shape)
         return out
-    # Writing before the count is known takes room for every element, which the result must not keep.
+    # Writing before the count is known takes room for every element: too much for a result.
     room = ctx.workspace(size * math.prod(row) * dtype.itemsize)
     box = ctx.mailbox()
     _in_one_block(ctx, room.ptr, size, x, mask, shape, box.address)

@@ -44,6 +44,18 @@ class Indexer:
         return f"Indexer<{encoding.name}, {self.room}>", data
 
 
+def _search(index: View, sizes: Shape, mode: str) -> tuple[Routine, int, Shape]:
+    """The routine, its blocks, and the shape that it walks, which leaves out repeated rows."""
+    *rows, last = broadcast_axes(index)
+    axes = [*((size if stride else 1, stride) for size, stride in rows), last]
+    encoding, room = Encoding(merged(axes), general=True), max(len(sizes), COMMON_RANK)
+    tail = struct.pack("2iq", len(sizes), index[2] == 8, mode == "clip")
+    tail += encoding.layouts(merged(axes)) + words(*sizes).ljust(8 * room)
+    routine = Routine("bad_index.cu", f"FindBadIndex<{encoding.name}, {room}>", "2q", tail)
+    blocks = min(blocks_for(size_of(axes)), _MAX_SEARCH_BLOCKS)
+    return routine, blocks, tuple(size for size, _ in axes)
+
+
 def check_index(
     ctx: CudaContext, op: str, x_shape: Shape, index: Array, batch_dims: int, mode: str
 ) -> None:
@@ -52,14 +64,7 @@ def check_index(
     sizes = x_shape[batch_dims : batch_dims + depth]
     if not index.size or mode == "fill" or (mode == "clip" and all(sizes)):
         return
-    *rows, last = broadcast_axes(view_of(index))
-    axes = [*((size if stride else 1, stride) for size, stride in rows), last]
-    encoding, room = Encoding(merged(axes), general=True), max(depth, COMMON_RANK)
-    tail = struct.pack("2iq", depth, index.itemsize == 8, mode == "clip")
-    tail += encoding.layouts(merged(axes)) + words(*sizes).ljust(8 * room)
-    blocks = min(blocks_for(size_of(axes)), _MAX_SEARCH_BLOCKS)
-    routine = Routine("bad_index.cu", f"FindBadIndex<{encoding.name}, {room}>", "2q", tail)
-
+    routine, blocks, shape = _search(view_of(index), sizes, mode)
     ctx.refuse_capture()
     on_device = ctx.output((blocks, 2), np.dtype("int64"))
     routine(ctx, index.data.ptr, on_device.data.ptr, blocks=blocks)
@@ -68,7 +73,7 @@ def check_index(
     if flat < 0:
         return
     position: list[int] = []
-    for size, _ in reversed(axes):
+    for size in reversed(shape):
         flat, coordinate = divmod(flat, size)
         position.insert(0, coordinate)
     raise phi.OutOfRangeError.at(

@@ -1,0 +1,53 @@
+import pytest
+from support.cuda_calls import (
+    ASYNCHRONOUS,
+    LENGTHS,
+    WAITING,
+    as_bytes,
+    expected,
+    host_inputs,
+    on_gpu,
+)
+
+import phi_lite as phi
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("name", ASYNCHRONOUS)
+def test_replays_on_new_data_and_writes_nowhere_else(cupy, name, length):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        inputs = on_gpu(host_inputs(length))
+        stream.begin_capture()
+        try:
+            result = ASYNCHRONOUS[name](*inputs)
+        finally:
+            graph = stream.end_capture()
+        # These would be given any block that the call had returned to the pool.
+        bystanders = [cupy.zeros(size, "uint8") for size in (512, length // 8, length) * 8]
+        for seed in 1, 2:
+            fresh = host_inputs(length, seed)
+            for array, values in zip(inputs, fresh, strict=True):
+                array.set(values)
+            graph.launch()
+            assert as_bytes(result) == expected(name, fresh)
+        assert not any(phi.to_numpy(array).any() for array in bystanders)
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("name", WAITING)
+def test_a_call_that_waits_is_refused_and_the_capture_goes_on(cupy, name, length):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        inputs = on_gpu(host_inputs(length))
+        stream.begin_capture()
+        try:
+            with pytest.raises(phi.InvalidArgumentError, match=r"CUDA graph.*_static"):
+                WAITING[name](*inputs)
+            with phi.trace() as trace:
+                count = phi.count_nonzero(inputs[0])
+        finally:
+            graph = stream.end_capture()
+        graph.launch()
+        assert count.item() == length // 2
+        assert "count_rows" in [event.name for event in trace.events]

@@ -1,0 +1,57 @@
+"""One call of each op and mode on arrays of a given length, for tests of how they run on a GPU."""
+
+import numpy as np
+
+import phi_lite as phi
+
+#: These never wait for the host.
+ASYNCHRONOUS = {
+    "where": lambda m, x, i: phi.where(m, x, x[::-1]),
+    "where_scalar": lambda m, x, i: phi.where(m, x, 2.5),
+    "where_promoted": lambda m, x, i: phi.where(m, x.view("int32"), i[:, 0]),
+    "where_grad": lambda m, x, i: phi.where_grad(m, x),
+    "count_nonzero": lambda m, x, i: phi.count_nonzero(m),
+    "where_index_static": lambda m, x, i: phi.where_index_static(m, size=len(m) // 2),
+    "masked_select_static": lambda m, x, i: phi.masked_select_static(x, m, size=len(m) // 2),
+    "masked_scatter_inexact": lambda m, x, i: phi.masked_scatter(x, m, x[::-1], exact=False),
+    "gather_fill": lambda m, x, i: phi.gather_nd(x, i, mode="fill"),
+    "gather_clip": lambda m, x, i: phi.gather_nd(x, i, mode="clip"),
+    "scatter_set_fill": lambda m, x, i: phi.scatter_nd(x, i, x, mode="fill"),
+    "scatter_add_clip": lambda m, x, i: phi.scatter_nd(x, i, x, reduce="add", mode="clip"),
+    "scatter_max_fill": lambda m, x, i: phi.scatter_nd(x, i, x, reduce="max", mode="fill"),
+}
+WAITING = {
+    "where_index": lambda m, x, i: phi.where_index(m),
+    "masked_select": lambda m, x, i: phi.masked_select(x, m),
+    "boolean_mask": lambda m, x, i: phi.boolean_mask(i, m),
+    "masked_scatter": lambda m, x, i: phi.masked_scatter(x, m, x[: len(m) // 2]),
+    "gather": lambda m, x, i: phi.gather_nd(x, i),
+    "scatter": lambda m, x, i: phi.scatter_nd(x, i, x),
+}
+CALLS = ASYNCHRONOUS | WAITING
+#: For one block, and for several launches.
+LENGTHS = [200, 300_000]
+
+
+def host_inputs(length, seed=0):
+    """A half-true mask, whole numbers as float32, and an index that is in range."""
+    rng = np.random.default_rng(seed)
+    return (
+        rng.permutation(length) < length // 2,
+        rng.integers(1, 100, length).astype("float32"),
+        rng.integers(0, length, (length, 1)),
+    )
+
+
+def on_gpu(arrays):
+    return [phi.to_tensor(array, "cuda") for array in arrays]
+
+
+def as_bytes(result):
+    arrays = map(phi.to_numpy, result if isinstance(result, tuple) else (result,))
+    return [(array.shape, array.tobytes()) for array in arrays]
+
+
+def expected(name, arrays):
+    with phi.options(variant="reference"):
+        return as_bytes(CALLS[name](*arrays))

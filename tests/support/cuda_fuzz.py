@@ -1,0 +1,214 @@
+"""Random calls on the GPU, with awkward layouts, compared with the NumPy reference kernels."""
+
+import math
+import sys
+
+import ml_dtypes
+import numpy as np
+
+import phi_lite as phi
+
+DTYPES = [
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"),
+]
+# On both sides of a warp, a block, a segment, the one-block limit and a chunk.
+EDGES = [0, 1, 2, 3, 31, 33, 256, 257, 1023, 1025, 4096, 8192, 8193, 32768, 32769, 70001]
+
+
+def mirrored(array):
+    """`array` on the GPU, with the same strides and the same offset into its buffer."""
+    import cupy
+
+    if not isinstance(array, np.ndarray):
+        return array
+    base = array
+    while base.base is not None:
+        base = base.base
+    memory = phi.to_tensor(base.reshape(-1).view("uint8"), "cuda").data
+    offset = array.ctypes.data - base.ctypes.data if array.size else 0
+    return cupy.ndarray(array.shape, array.dtype, memory + offset, array.strides)
+
+
+class Cases:
+    """One method per op, which returns its inputs and attributes."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.dtype = np.dtype(self.pick(DTYPES))
+
+    def pick(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def shape(self, min_rank=0):
+        rank = max(self.pick([0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 7]), min_rank)
+        if rank == 1:
+            return (self.pick(EDGES),)
+        sizes, budget = [], self.pick([100, 5000, 60000, 60000])
+        for _ in range(rank):
+            wanted = self.pick([1, 2, 3, 4, 5, 16, 37, 128, 160, 333, 2000] if rank < 7 else [2, 3])
+            sizes.append(0 if self.rng.random() < 0.02 else max(min(wanted, budget), 1))
+            budget //= max(sizes[-1], 1)
+        return tuple(map(int, self.rng.permutation(sizes)))
+
+    def broadcastable(self, shape):
+        if self.rng.random() < 0.6:
+            return shape
+        return tuple(self.pick([1, size]) for size in shape[self.rng.integers(len(shape) + 1) :])
+
+    def laid_out(self, values):
+        """The same values in a buffer that is transposed, sliced, reversed or shifted."""
+        style = self.pick(["plain"] * 4 + ["turned", "turned", "sliced", "shifted", "misaligned"])
+        shape, dtype = values.shape, values.dtype
+        if style in ("plain", "shifted", "misaligned") or not shape:
+            offset = {"shifted": dtype.itemsize, "misaligned": 1}.get(style, 0)
+            view = np.ndarray(shape, dtype, np.zeros(values.nbytes + offset, "uint8"), offset)
+        else:
+            order = self.rng.permutation(len(shape)) if style == "turned" else range(len(shape))
+            steps = [self.pick([1, 1, -1, 2]) if style == "sliced" else 1 for _ in shape]
+            sizes = [
+                shape[a] * abs(step) + self.pick([0, 0, 1])
+                for a, step in zip(order, steps, strict=True)
+            ]
+            view = np.zeros(sizes, dtype)[tuple(slice(None, None, step) for step in steps)]
+            view = view.transpose(np.argsort(order))[tuple(map(slice, shape))]
+        view[...] = values
+        return view
+
+    def array(self, shape, make):
+        stored = self.broadcastable(shape) if self.rng.random() < 0.25 else shape
+        return np.broadcast_to(self.laid_out(make(stored)), shape)
+
+    def data(self, shape, dtype=None):
+        dtype = self.dtype if dtype is None else dtype
+
+        def random_bits(shape):
+            raw = self.rng.integers(0, 256, math.prod(shape) * dtype.itemsize, "uint8")
+            return (raw & 1 if dtype.kind == "b" else raw).view(dtype).reshape(shape)
+
+        return self.array(shape, random_bits)
+
+    def small_numbers(self, shape):
+        """Their sums are exact in float32, so that any order of adding gives the same bits."""
+        unit = 1 + 2j if self.dtype.kind == "c" else 1
+        return self.array(
+            shape, lambda size: np.asarray(self.rng.integers(-3, 5, size) * unit).astype(self.dtype)
+        )
+
+    def mask(self, shape, dtype=bool):
+        dtype, density = np.dtype(dtype), self.pick([0, 0.01, 0.1, 0.5, 0.99, 1])
+
+        def one_bit_each(shape):
+            """Any one bit: subnormals, -0.0, imaginary parts, and bool bytes other than 1."""
+            size = math.prod(shape)
+            raw = np.zeros((size, dtype.itemsize), "uint8")
+            bits = (self.rng.random(size) < density) << self.rng.integers(0, 8, size)
+            raw[np.arange(size), self.rng.integers(0, dtype.itemsize, size)] = bits
+            return raw.view(dtype).reshape(shape)
+
+        return self.array(shape, one_bit_each)
+
+    def where_index(self):
+        return [self.mask(self.shape(), self.dtype)], {}
+
+    def where_index_static(self):
+        attrs = {"size": self.pick(EDGES), "fill_value": self.pick([None, -1])}
+        return [self.mask(self.shape(1), self.dtype)], attrs
+
+    def count_nonzero(self):
+        shape = self.shape()
+        axis = tuple(axis for axis in range(len(shape)) if self.rng.random() < 0.5)
+        return [self.mask(shape, self.dtype)], {"axis": self.pick([None, axis, axis])}
+
+    def masked_select(self):
+        shape = self.shape()
+        return [self.data(self.broadcastable(shape)), self.mask(self.broadcastable(shape))], {}
+
+    def masked_select_static(self):
+        return self.masked_select()[0], {"size": self.pick(EDGES), "fill_value": 1}
+
+    def where(self):
+        shape = self.shape()
+        x, y = (self.data(self.broadcastable(shape)) for _ in range(2))
+        return [self.mask(self.broadcastable(shape)), x, self.pick([y, y, y, 1])], {}
+
+    def where_grad(self):
+        shape, needs = self.shape(), (self.pick([True, False]), self.pick([True, False]))
+        return [self.mask(self.broadcastable(shape)), self.data(shape)], {"needs": needs}
+
+    def boolean_mask(self):
+        shape = self.shape(1)
+        first = int(self.rng.integers(len(shape)))
+        last = self.rng.integers(first, len(shape) + 1)
+        return [self.data(shape), self.mask(shape[first:last])], {"axis": first}
+
+    def masked_scatter(self):
+        x, mask = self.masked_select()[0]
+        count = np.count_nonzero(np.broadcast_arrays(x, mask)[1])
+        size = self.pick([count, count, count, count // 2, count + 1])
+        source = self.data((2, size // 2) if size % 2 == 0 else (size,))
+        return [x, mask, source], {"exact": self.pick([True, False])}
+
+    def indexing(self):
+        """A shape, an index into it, the gathered shape, and the attributes."""
+        shape = self.shape()
+        batch_dims = int(self.rng.integers(len(shape) + 1)) if self.rng.random() < 0.3 else 0
+        depth = max(self.rng.integers(len(shape) - batch_dims + 1, size=2))
+        batch, row = shape[:batch_dims], shape[batch_dims + depth :]
+        count = min(self.pick(EDGES), 100_000 // max(math.prod(batch + row), 1))
+        rows = batch + self.pick([(count,), (count,), (count // 3, 3), ()])
+        sizes = np.array(shape[batch_dims : batch_dims + depth], "int64")
+        reach = self.pick([sizes, sizes, sizes, np.minimum(sizes, 1), sizes + 1])
+        values = self.rng.integers(-reach, np.maximum(reach, 1), (*rows, depth))
+        index = self.laid_out(values.astype(self.pick(["int32", "int64"])))
+        attrs = {"batch_dims": batch_dims, "mode": self.pick(["raise", "clip", "fill"])}
+        return shape, index, rows + row, attrs
+
+    def gather_nd(self):
+        shape, index, _, attrs = self.indexing()
+        return [self.data(shape), index], {**attrs, "fill_value": 1}
+
+    def scatter_nd(self):
+        shape, index, gathered, attrs = self.indexing()
+        barred = {"b": ["add"], "c": ["min", "max"]}.get(self.dtype.kind, [])
+        reduce = self.pick([r for r in ("set", "add", "add", "min", "max") if r not in barred])
+        make = self.data if reduce == "set" or self.dtype.kind in "iu" else self.small_numbers
+        return [make(shape), index, make(self.broadcastable(gathered))], {**attrs, "reduce": reduce}
+
+
+OPS = [
+    *("where_index", "where_index_static", "count_nonzero", "masked_select"),
+    *("masked_select_static", "where", "where_grad", "boolean_mask", "masked_scatter"),
+    *("gather_nd", "scatter_nd"),
+]
+
+
+def outcome(op, inputs, attrs):
+    try:
+        result = phi.run(op, *inputs, **attrs)
+    except (phi.OutOfRangeError, phi.InvalidArgumentError) as error:
+        return str(error)
+    outputs = result if isinstance(result, tuple) else (result,)
+    arrays = [phi.to_numpy(output) for output in outputs if output is not None]
+    return [(array.shape, array.dtype, array.tobytes()) for array in arrays]
+
+
+def check(op, seed):
+    inputs, attrs = getattr(Cases([seed, OPS.index(op)]), op)()
+    with phi.options(variant="reference"):
+        expected = outcome(op, inputs, attrs)
+    with phi.options(fallback="error"):
+        found = outcome(op, [mirrored(value) for value in inputs], attrs)
+    if found != expected:
+        arrays = [(a.dtype, a.shape, a.strides) for a in inputs if isinstance(a, np.ndarray)]
+        errors = [result for result in (found, expected) if isinstance(result, str)]
+        raise AssertionError(f"{op} differs at seed {seed}: {arrays} {attrs} {errors}")
+
+
+if __name__ == "__main__":
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # a pool would hide an overrun from compute-sanitizer
+    for seed in range(*map(int, sys.argv[1:])):
+        for op in OPS:
+            check(op, seed)
