@@ -4,21 +4,18 @@ A case is a function of its seed alone. Run more with `python -m cpu.fuzzer FIRS
 with tests/ on PYTHONPATH.
 """
 
-import contextlib
 import math
 import sys
 
 import ml_dtypes
 import numpy as np
+from cpu.memory import fenced_bytes
+from cpu.settings import forced_isa, small_inputs_as_large
 
 import phi_lite as phi
-from cpu.memory import fenced_bytes
 from phi_lite_cpu import _native
 
-DTYPES = [
-    np.dtype(dtype)
-    for dtype in (*"? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split(), ml_dtypes.bfloat16)
-]
+DTYPES = [np.dtype(dtype) for dtype in (*"?bhiqBHIQefdFD", ml_dtypes.bfloat16)]
 EDGES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257]
 LONG_EDGES = [1023, 1025, 4095, 4096, 4097, 8192, 16385, 40_000]
 
@@ -30,6 +27,7 @@ class Draw:
         self.rng = np.random.default_rng(seed)
         self.budget = self.pick([70, 2_000, 20_000, 150_000])
         self.dtype = self.pick(DTYPES)
+        self.transposed = self.chance(0.12)  # Some paths need all inputs to agree on this.
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -58,7 +56,7 @@ class Draw:
     def flags(self, shape):
         count = math.prod(shape)
         run = self.pick([1, 1, 1, 50, 5_000])
-        density = self.pick([0, 0.002, 0.02, 0.1, 0.5, 0.5, 0.98, 1])
+        density = self.pick([0, 0.002, 0.015, 0.1, 0.5, 0.5, 0.985, 1])
         flags = np.repeat(self.rng.random(count // run + 1) < density, run)[:count]
         return (flags ^ (self.rng.random(count) < self.pick([0, 0, 0.003]))).reshape(shape)
 
@@ -98,6 +96,7 @@ class Draw:
             return fenced_bytes(0, at_end=True).view(dtype).reshape(shape)
         plain = self.chance(0.4)
         order = self.rng.permutation(rank) if not plain and self.chance(0.5) else range(rank)
+        order = range(rank)[::-1] if self.transposed else order
         strides, step = [0] * rank, dtype.itemsize
         for axis in reversed(order):
             if not plain and self.chance(0.1):
@@ -123,7 +122,7 @@ class Draw:
         room = max(3, 2 * self.budget // max(1, math.prod(batch + row)) // self.pick([1, 1, 200]))
         rows = batch + self.shape((0, 1, 1, 1, 2), room)
         sizes = np.array(shape[batch_dims : batch_dims + depth], np.int64)
-        index = self.rng.integers(-sizes, np.maximum(sizes, 1), (*rows, depth))
+        index = self.rng.integers(-sizes * self.chance(0.4), np.maximum(sizes, 1), (*rows, depth))
         dtype = self.pick([np.int32, np.int64])
         if self.chance(0.35):
             limits = np.iinfo(dtype)
@@ -218,15 +217,6 @@ MAKERS = [
 ]
 
 
-@contextlib.contextmanager
-def threads_on_small_inputs():
-    usual = _native.swap_bytes_per_thread(64)
-    try:
-        yield
-    finally:
-        _native.swap_bytes_per_thread(usual)
-
-
 def outcome(op, inputs, attrs, variant, threads=1):
     """A tuple of results, or the error's type and text."""
     (kernel,) = (k for k in phi.kernels(op, "cpu") if k.variant == variant)
@@ -260,22 +250,16 @@ def check(seed):
     op, (inputs, attrs) = maker.__name__, maker(draw)
     layouts = [(array.dtype.name, array.shape, array.strides) for array in inputs]
     expected = outcome(op, inputs, attrs, "reference")
-    try:
-        for isa in _native.supported_isas():
-            _native.request_isa(isa.encode())
-            case = f"seed {seed}, {isa}: {op} of {layouts} with {attrs}"
-            alone = outcome(op, inputs, attrs, "native")
-            assert same(alone, expected, by_value=attrs.get("reduce", "set") != "set"), case
-            threads = draw.pick([2, 3, 8])
-            with threads_on_small_inputs():
-                shared = outcome(op, inputs, attrs, "native", threads)
-            assert same(shared, alone), f"{case} differs on {threads} threads"
-    finally:
-        _native.request_isa(FORCED_ISA)
+    for isa in _native.supported_isas():
+        case = f"seed {seed}, {isa}: {op} of {layouts} with {attrs}"
+        with forced_isa(isa):
+            plain = outcome(op, inputs, attrs, "native")
+            assert same(plain, expected, by_value=attrs.get("reduce", "set") != "set"), case
+            threads = draw.pick([1, 2, 3, 8])
+            with small_inputs_as_large():
+                as_large = outcome(op, inputs, attrs, "native", threads)
+            assert same(as_large, plain), f"{case} differs as a large call on {threads} threads"
 
-
-phi.kernels()  # Loads the backend, which reads PHI_LITE_CPU_ISA.
-FORCED_ISA = _native.current_isa().encode()
 
 if __name__ == "__main__":
     first, count = map(int, sys.argv[1:])

@@ -166,6 +166,27 @@ void copy_strided(const Plane p, const char* from, char* to) {
 
 }  // namespace
 
+void transpose_cached(int element_size, const Plane& plane, const char* from, char* to) {
+  // Smaller elements would need more rows at once than the cache has ways.
+  const int64_t lanes = kVectorBytes / element_size;
+  if (lanes > 8 || plane.rows < lanes || plane.columns < lanes) {
+    return copy_plane(element_size, plane, from, to);
+  }
+  with_size(element_size, [from, to, p = plane](auto size) {
+    constexpr int64_t kLanes = Vector<size>::kLanes;
+    for (int64_t r = 0; r < p.rows; r += kLanes) {
+      r = std::min(r, p.rows - kLanes);
+      const auto square = [&](int64_t c) {
+        Vector<size>::transpose(from + r * size + c * p.column_stride, p.column_stride,
+                                to + r * p.to_row_stride + c * size, p.to_row_stride);
+      };
+#pragma GCC unroll 2
+      for (int64_t c = 0; c < p.columns - kLanes; c += kLanes) square(c);
+      square(p.columns - kLanes);
+    }
+  });
+}
+
 void copy_plane(int element_size, const Plane& plane, const char* from, char* to) {
   if (plane.column_stride != element_size) {
     return with_size(element_size, [&](auto size) { copy_strided<size>(plane, from, to); });

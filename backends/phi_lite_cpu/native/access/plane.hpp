@@ -14,4 +14,7 @@ struct Plane {
 
 void copy_plane(int element_size, const Plane& plane, const char* from, char* to);
 
+// For a source in the cache with contiguous columns: fills a few rows at a time, from end to end.
+void transpose_cached(int element_size, const Plane& plane, const char* from, char* to);
+
 }  // namespace phi

@@ -11,6 +11,8 @@ class Reader {
  public:
   explicit Reader(const View& view) : view_(view), flat_(view.is_flat()) {}
 
+  const View& view() const { return view_; }
+
   // Says that reads will now move forward up to `end`, so that a transposed view may read ahead.
   void expect_reads_until(int64_t end) { limit_ = end; }
 

@@ -25,7 +25,8 @@ Rows::Rows(Call& call, const View& x, int first_axis, int64_t count)
       count_(count),
       source_(readable(call, x, first_axis, count, copy_)),
       row_(source_.axes(first_axis, x.rank()).merged()),
-      bytes_(row_.size() * x.dtype.size) {}
+      bytes_(row_.size() * x.dtype.size),
+      is_large_(exceeds_cache(x.size() * x.dtype.size)) {}
 
 Work Rows::work(double overhead) const {
   return {count_, splits_rows() ? 0 : count_ * (2.0 * bytes_ + overhead)};
@@ -39,7 +40,7 @@ void Rows::take(const int64_t* offsets, int64_t n, char* to, int64_t shift) cons
   } else if (row_.is_flat() && bytes > kCacheLine) {
     const int64_t ahead = std::max<int64_t>(2, 2048 / bytes);
     for (int64_t i = 0; i < n; ++i) {
-      if (i + ahead < n) prefetch_run(from + offsets[i + ahead], bytes);
+      if (i + ahead < n && is_large_) prefetch_run(from + offsets[i + ahead], bytes);
       std::memcpy(to + i * bytes, from + offsets[i], bytes);
     }
   } else if (row_.is_flat()) {

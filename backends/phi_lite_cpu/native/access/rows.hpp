@@ -19,6 +19,8 @@ class Rows {
   const View& source() const { return source_; }
   int64_t bytes() const { return bytes_; }
 
+  bool are_contiguous() const { return row_.is_flat(); }
+
   // How to split the rows between threads, at `overhead` bytes more for each.
   Work work(double overhead) const;
 
@@ -35,6 +37,7 @@ class Rows {
   View source_;
   View row_;
   int64_t bytes_;
+  bool is_large_;
 };
 
 }  // namespace phi

@@ -7,6 +7,7 @@ namespace phi {
 
 template <int Bytes>
 struct ExactCopy {
+  static constexpr int64_t bytes = Bytes;
   PHI_INLINE void operator()(char* to, const char* from) const { std::memcpy(to, from, Bytes); }
 };
 

@@ -40,6 +40,12 @@ PHI_INLINE T load(const void* from) {
   return value;
 }
 
+// A load of an aligned value that the compiler may neither repeat nor put off.
+template <class T>
+PHI_INLINE T load_now(const void* from) {
+  return *static_cast<const volatile T*>(from);
+}
+
 template <class T>
 PHI_INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);

@@ -5,6 +5,13 @@
 namespace phi {
 namespace {
 
+struct Replace {
+  template <class T>
+  static T apply(T, T update) {
+    return update;
+  }
+};
+
 struct Add {
   template <class T>
   static T apply(T old, T update) {
@@ -44,7 +51,7 @@ template <class Body>
 PHI_INLINE void for_rows(const Hits hits, Body body) {
   constexpr int64_t kAhead = 4;
   for (int64_t i = 0; i < hits.count; ++i) {
-    if (hits.row_bytes > kCacheLine && i + kAhead < hits.count) {
+    if (hits.prefetch && i + kAhead < hits.count) {
       prefetch_run(hits.target + hits.offsets[i + kAhead], hits.row_bytes);
       prefetch_run(hits.updates + hits.rows[i + kAhead] * hits.row_bytes, hits.row_bytes);
     }
@@ -52,57 +59,104 @@ PHI_INLINE void for_rows(const Hits hits, Body body) {
   }
 }
 
-void set(const Hits& hits) {
-  with_run_copy(hits.row_bytes, [&](auto copy) { for_rows(hits, copy); });
+// Which of two NaNs a sum keeps depends on how its loop was compiled, and the thread count must
+// not change the bits. So rows have one loop, never inlined, and a cell keeps the NaN that it has.
+template <class T, class Rule>
+__attribute__((noinline)) void fold_row(char* __restrict row, const char* __restrict update,
+                                        int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += sizeof(T)) {
+    store<T>(row + at, Rule::apply(load<T>(row + at), load<T>(update + at)));
+  }
+}
+
+template <class T, class Rule>
+PHI_INLINE void fold_cell(char* cell, const char* update) {
+  const T old = load<T>(cell);
+  if (__builtin_expect(old == old, 1)) store<T>(cell, Rule::apply(old, load<T>(update)));
+}
+
+// Addresses are loaded in groups, so that these loads do not wait for the stores between them.
+template <class T, class Rule>
+void fold_cells(const Hits hits) {
+  constexpr int kGroup = 4;
+  int64_t i = 0;
+  for (; i + kGroup <= hits.count; i += kGroup) {
+    char* cells[kGroup];
+    for (int j = 0; j < kGroup; ++j)
+      cells[j] = hits.target + load_now<int64_t>(hits.offsets + i + j);
+    for (int j = 0; j < kGroup; ++j) {
+      fold_cell<T, Rule>(cells[j], hits.updates + hits.rows[i + j] * sizeof(T));
+    }
+  }
+  for (; i < hits.count; ++i) {
+    fold_cell<T, Rule>(hits.target + hits.offsets[i], hits.updates + hits.rows[i] * sizeof(T));
+  }
 }
 
 template <class T, class Rule>
 void fold(const Hits& hits) {
-  const auto fold_one = [](char* cell, const char* update) {
-    store<T>(cell, Rule::apply(load<T>(cell), load<T>(update)));
-  };
-  if (hits.row_bytes == sizeof(T)) {
-    return for_rows({hits.target, hits.offsets, hits.updates, hits.rows, hits.count, sizeof(T)},
-                    fold_one);
+  if (hits.row_bytes == sizeof(T)) return fold_cells<T, Rule>(hits);
+  if constexpr (std::is_same_v<Rule, Replace>) {
+    with_run_copy(hits.row_bytes, [&](auto copy) { for_rows(hits, copy); });
+  } else {
+    for_rows(hits, [bytes = hits.row_bytes](char* row, const char* update) {
+      fold_row<T, Rule>(row, update, bytes);
+    });
   }
-  for_rows(hits, [=, bytes = hits.row_bytes](char* __restrict row, const char* __restrict update) {
-    for (int64_t at = 0; at < bytes; at += sizeof(T)) fold_one(row + at, update + at);
+}
+
+template <class T, class Rule>
+int64_t fold_plainly(const PlainIndex& index, int64_t first, int64_t end, char* target,
+                     const char* updates) {
+  return index.visit<1>(first, end, [=](int64_t row, int64_t offset) {
+    fold_cell<T, Rule>(target + offset, updates + row * sizeof(T));
   });
+}
+
+template <class T, class Rule>
+constexpr Combine kCombine{fold<T, Rule>, fold_plainly<T, Rule>};
+
+template <class Rule>
+Combine on_bits(int size) {
+  Combine combine{};
+  with_size(size, [&](auto constant) { combine = kCombine<Bits<constant>, Rule>; });
+  return combine;
 }
 
 // Unsigned integers wrap, and their bits serve for the signed ones.
 Combine add_for(DType dtype) {
   require(dtype.kind != Kind::kBool, "reduce=\"add\" is not defined for bool.");
-  if (dtype.kind == Kind::kComplex) dtype = {Kind::kFloat, dtype.size / 2};
-  if (dtype.kind == Kind::kFloat) return dtype.size == 4 ? fold<float, Add> : fold<double, Add>;
-  Combine combine;
-  with_size(dtype.size, [&](auto size) { combine = fold<Bits<size>, Add>; });
-  return combine;
+  if (dtype.kind != Kind::kFloat && dtype.kind != Kind::kComplex) return on_bits<Add>(dtype.size);
+  const int part = dtype.kind == Kind::kComplex ? dtype.size / 2 : dtype.size;
+  return part == 4 ? kCombine<float, Add> : kCombine<double, Add>;
 }
 
 template <bool kMax>
 Combine extreme_for(DType dtype) {
+  using Rule = Extreme<kMax>;
   require(dtype.kind != Kind::kComplex, "complex numbers have no minimum or maximum.");
-  if (dtype.kind == Kind::kBool) return fold<uint8_t, BoolExtreme<kMax>>;
-  if (dtype.kind == Kind::kBfloat) return fold<int16_t, HalfExtreme<kMax, 0x7f80>>;
+  if (dtype.kind == Kind::kBool) return kCombine<uint8_t, BoolExtreme<kMax>>;
+  if (dtype.kind == Kind::kUnsigned) return on_bits<Rule>(dtype.size);
+  if (dtype.kind == Kind::kBfloat) return kCombine<int16_t, HalfExtreme<kMax, 0x7f80>>;
   if (dtype.kind == Kind::kFloat) {
-    if (dtype.size == 2) return fold<int16_t, HalfExtreme<kMax, 0x7c00>>;
-    return dtype.size == 4 ? fold<float, Extreme<kMax>> : fold<double, Extreme<kMax>>;
+    if (dtype.size == 2) return kCombine<int16_t, HalfExtreme<kMax, 0x7c00>>;
+    return dtype.size == 4 ? kCombine<float, Rule> : kCombine<double, Rule>;
   }
-  Combine combine;
-  with_size(dtype.size, [&](auto size) {
-    combine = dtype.kind == Kind::kSigned ? fold<std::make_signed_t<Bits<size>>, Extreme<kMax>>
-                                          : fold<Bits<size>, Extreme<kMax>>;
-  });
+  Combine combine{};
+  with_size(dtype.size,
+            [&](auto size) { combine = kCombine<std::make_signed_t<Bits<size>>, Rule>; });
   return combine;
 }
 
 }  // namespace
 
 Combine combine_for(DType dtype, Reduce reduce) {
-  if (reduce == Reduce::kSet) return set;
-  if (reduce == Reduce::kAdd) return add_for(dtype);
-  return reduce == Reduce::kMax ? extreme_for<true>(dtype) : extreme_for<false>(dtype);
+  Combine combine = reduce == Reduce::kSet   ? on_bits<Replace>(dtype.size)
+                    : reduce == Reduce::kAdd ? add_for(dtype)
+                    : reduce == Reduce::kMax ? extreme_for<true>(dtype)
+                                             : extreme_for<false>(dtype);
+  if (dtype.kind == Kind::kComplex) combine.plain = nullptr;  // An element is a row of two.
+  return combine;
 }
 
 }  // namespace phi

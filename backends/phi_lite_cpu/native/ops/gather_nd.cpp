@@ -8,6 +8,17 @@
 namespace phi {
 namespace {
 
+int64_t take_plainly(const PlainIndex& index, const Rows& rows, int64_t at, int64_t end,
+                     char* out) {
+  with_run_copy(rows.bytes(), [&, from = rows.source().data](auto copy) {
+    const auto take = [=](int64_t row, int64_t offset) {
+      copy(out + row * copy.bytes, from + offset);
+    };
+    at = index.depth == 1 ? index.visit<1>(at, end, take) : index.visit<2>(at, end, take);
+  });
+  return at;
+}
+
 void fill_skipped(const Resolver& resolver, int size, int64_t row_bytes, const char* fill_value,
                   char* to) {
   char* first = to + resolver.skipped[0] * row_bytes;
@@ -31,12 +42,17 @@ void gather_nd(Call& call, const View& x, const View& index, int batch_dims, Mod
   const int depth = index.shape.back();
   const Rows rows(call, x, batch_dims + depth, index.shape.product(0, index.rank() - 1));
   Indexer indexer(rows.source(), index, batch_dims, mode);
-  // A small x is in the cache, and long rows are prefetched as they are copied.
-  const bool prefetch = x.size() * x.dtype.size > 256 << 10 && rows.bytes() <= kCacheLine;
+  const bool prefetch = should_prefetch(x, rows.bytes() / x.dtype.size);
+  // Past the caches, only the very shortest loop keeps as many misses in flight as prefetching.
+  const bool fuses = rows.are_contiguous() &&
+                     (!exceeds_cache(x.size() * x.dtype.size) || (prefetch && depth == 1));
+  const std::optional<PlainIndex> plain = fuses ? indexer.plain() : std::nullopt;
   in_parallel(call, rows.work(16.0 * depth + kCacheLine / 2), [&](Ranges& ranges) {
     Resolver resolver(indexer, prefetch);
     for (Range range; ranges.next(range);) {
       for (int64_t at = range.begin; at < range.end; at += kOffsetBatch) {
+        if (plain) at = take_plainly(*plain, rows, at, range.end, out);
+        if (at == range.end) break;
         const int64_t n = std::min(kOffsetBatch, range.end - at);
         if (!resolver.resolve(at, n, range.end)) break;
         char* to = out + at * rows.bytes();

@@ -26,6 +26,16 @@ Indexer::Indexer(const View& target, const View& index, int batch_dims, Mode mod
       rows_(index.shape.product(0, index.rank() - 1)),
       rows_per_batch_(index.shape.product(batch_dims, index.rank() - 1)) {}
 
+std::optional<PlainIndex> Indexer::plain() const {
+  if (depth_ < 1 || depth_ > 2 || rows_per_batch_ < rows_ || !flat_index_.is_flat()) return {};
+  PlainIndex plain{index_.data, index_.dtype.size, depth_, {}, {}};
+  for (int axis = 0; axis < depth_; ++axis) {
+    plain.sizes[axis] = target_.shape[batch_dims_ + axis];
+    plain.strides[axis] = target_.strides[batch_dims_ + axis];
+  }
+  return plain;
+}
+
 void Indexer::report(int64_t position, int64_t value) {
   const std::lock_guard<std::mutex> lock(mutex_);
   if (position >= bad_position_) return;
@@ -58,7 +68,7 @@ bool Resolver::resolve_as(const char* coordinates, int64_t first, int64_t n,
     sizes[axis] = indexer_.target_.shape[indexer_.batch_dims_ + axis];
     strides[axis] = indexer_.target_.strides[indexer_.batch_dims_ + axis];
   }
-  const volatile Index* next = reinterpret_cast<const Index*>(coordinates);
+  const Index* next = reinterpret_cast<const Index*>(coordinates);
   const char* data = indexer_.target_.data;
   const int64_t prefetch_mask = prefetch_mask_;
   int64_t left_out = 0;
@@ -66,7 +76,7 @@ bool Resolver::resolve_as(const char* coordinates, int64_t first, int64_t n,
     uint64_t offset = starts[row];
     bool valid = true;
     for (int axis = 0; axis < depth; ++axis) {
-      const int64_t value = *next++;
+      const int64_t value = load_now<Index>(next++);
       uint64_t wrapped = value + (value >> 63 & sizes[axis]);
       if constexpr (kMode == Mode::kRaise) {
         if (__builtin_expect(wrapped >= sizes[axis], 0)) {

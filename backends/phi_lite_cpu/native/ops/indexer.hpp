@@ -3,15 +3,57 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 #include "access/reader.hpp"
 #include "access/rows.hpp"
+#include "access/runs.hpp"
 #include "ops/ops.hpp"
 
 namespace phi {
 
 // The shape that gather_nd gives.
 Dims gathered_shape(const View& x, const View& index, int batch_dims);
+
+// Whether to prefetch rows of `length` elements as their offsets are found. A small target is in
+// the cache, and long rows are prefetched as they are copied.
+inline bool should_prefetch(const View& target, int64_t length) {
+  return exceeds_cache(target.size() * target.dtype.size) &&
+         length * target.dtype.size <= kCacheLine;
+}
+
+// The commonest index, contiguous with one or two coordinates per row and no batches, gets a loop
+// that is fused with the use of its offsets.
+struct PlainIndex {
+  const char* data;
+  int element_size, depth;
+  uint64_t sizes[2];
+  int64_t strides[2];
+
+  // Calls `body(row, offset)` from `first` on, and returns the row where it stopped: shortly before
+  // `end` or a negative or bad coordinate. What follows is left to a Resolver.
+  template <int Depth, class Body>
+  PHI_INLINE int64_t visit(int64_t first, int64_t end, Body body) const {
+    return element_size == 4 ? visit_as<int32_t, Depth>(*this, first, end, body)
+                             : visit_as<int64_t, Depth>(*this, first, end, body);
+  }
+
+ private:
+  template <class Index, int Depth, class Body>
+  static PHI_INLINE int64_t visit_as(PlainIndex index, int64_t row, int64_t end, Body body) {
+    constexpr int kGroup = 4;
+    for (; row + kGroup <= end; row += kGroup) {
+      int64_t offsets[kGroup] = {};
+      for (int i = 0; i < kGroup * Depth; ++i) {
+        const int64_t value = load_now<Index>(index.data + (row * Depth + i) * sizeof(Index));
+        if (static_cast<uint64_t>(value) >= index.sizes[i % Depth]) return row;
+        offsets[i / Depth] += value * index.strides[i % Depth];
+      }
+      for (int i = 0; i < kGroup; ++i) body(row + i, offsets[i]);
+    }
+    return row;
+  }
+};
 
 // Shared by the threads of one call.
 class Indexer {
@@ -21,6 +63,8 @@ class Indexer {
 
   int64_t rows() const { return rows_; }
   int64_t rows_per_batch() const { return rows_per_batch_; }
+
+  std::optional<PlainIndex> plain() const;
 
   // Throws OutOfRange for the first bad coordinate that any resolver met.
   void throw_if_bad() const;

@@ -1,7 +1,7 @@
 // Each thread owns a part of the result, reads the whole index, and applies the updates that fall
 // in its part. A cell so gets its updates in index order at any thread count, with no atomics.
+#include <array>
 #include <cfenv>
-#include <utility>
 
 #include "access/copy.hpp"
 #include "access/runs.hpp"
@@ -16,6 +16,12 @@ constexpr DType kFloat32{Kind::kFloat, 4};
 
 // Longer rows are handled in pieces of this many elements, which threads can own separately.
 constexpr int64_t kPiece = 4 * kTile;
+
+constexpr auto kEveryRow = [] {
+  std::array<uint16_t, kOffsetBatch> rows{};
+  for (int i = 0; i < kOffsetBatch; ++i) rows[i] = i;
+  return rows;
+}();
 
 struct Scatter {
   Call& call;
@@ -60,13 +66,15 @@ class Owner {
  public:
   // With `halves`, the updates are 16-bit floats and the target is float32.
   Owner(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
-        const HalfLoops* halves)
+        const HalfLoops* halves, bool owns_all)
       : scatter_(scatter),
         indexer_(indexer),
         target_(target),
         combine_(combine),
         halves_(halves),
-        resolver_(indexer, false),
+        owns_all_(owns_all),
+        prefetches_(should_prefetch(target, scatter.length)),
+        resolver_(indexer, owns_all && prefetches_),
         reader_(scatter.updates) {}
 
   void apply(Range owned) {
@@ -77,8 +85,15 @@ class Owner {
     const int64_t step = length > kPiece ? 1
                          : in_place      ? kOffsetBatch
                                          : std::min(kOffsetBatch, kPiece / length);
+    const bool fuses = in_place && length == 1 && scatter_.index.shape.back() == 1 && owns_all_ &&
+                       !prefetches_ && combine_.plain;
+    const std::optional<PlainIndex> plain = fuses ? indexer_.plain() : std::nullopt;
     reader_.expect_reads_until(end * length);
     for (int64_t at = owned.begin / batch_bytes * indexer_.rows_per_batch(); at < end; at += step) {
+      if (plain)
+        at =
+            combine_.plain(*plain, at, end, const_cast<char*>(target_.data), scatter_.updates.data);
+      if (at == end) return;
       const int64_t n = std::min(step, end - at);
       if (!resolver_.resolve(at, n, end)) return;
       for (int64_t i = 0; i < resolver_.n_skipped; ++i) {
@@ -94,21 +109,39 @@ class Owner {
   void apply_piece(Range owned, int64_t first, int64_t n, int64_t column, int64_t width) {
     const int64_t size = target_.dtype.size;
     char* target = const_cast<char*>(target_.data) + column * size;
-    const uint64_t begin = owned.begin - column * size, extent = owned.end - owned.begin;
-    int64_t offsets[kOffsetBatch], count = 0;
-    uint16_t rows[kOffsetBatch];
-    for (int64_t i = 0; i < n; ++i) {
-      offsets[count] = resolver_.offsets[i];
-      rows[count] = i;
-      count += resolver_.offsets[i] - begin < extent;
-    }
+    const bool takes_all = owns_all_ && resolver_.n_skipped == 0;
+    const int64_t count =
+        takes_all ? n : keep_owned(n, owned.begin - column * size, owned.end - owned.begin);
     if (count == 0) return;
     const char* updates = reader_.read(first * scatter_.length + column, n * width);
     if (halves_) {
       halves_->widen(updates, n * width, widened_.reserve(n * width));
       updates = reinterpret_cast<const char*>(widened_.data());
     }
-    combine_({target, offsets, updates, rows, count, width * size});
+    const bool prefetch = width * size > kCacheLine && exceeds_cache(target_.size() * size);
+    combine_.hits({target, takes_all ? resolver_.offsets : offsets_, updates,
+                   takes_all ? kEveryRow.data() : rows_, count, width * size, prefetch});
+  }
+
+  // Loads come in groups before their stores. Where speculative store bypass is off, as in many
+  // virtual machines, a load waits for each earlier store's address, which here depends on data.
+  int64_t keep_owned(int64_t n, uint64_t begin, uint64_t extent) {
+    constexpr int kGroup = 8;
+    std::fill(resolver_.offsets + n, resolver_.offsets + round_up(n, kGroup), INT64_MIN);
+    int64_t count = 0;
+    for (int64_t first = 0; first < n; first += kGroup) {
+      int64_t group[kGroup];
+      for (int i = 0; i < kGroup; ++i) group[i] = load_now<int64_t>(resolver_.offsets + first + i);
+      for (int i = 0; i < kGroup; ++i) {
+        offsets_[count] = group[i];
+        rows_[count] = first + i;
+        count += group[i] - begin < extent;
+      }
+    }
+    if (prefetches_) {
+      for (int64_t i = 0; i < count; ++i) __builtin_prefetch(target_.data + offsets_[i], 1);
+    }
+    return count;
   }
 
   const Scatter& scatter_;
@@ -116,9 +149,12 @@ class Owner {
   const View& target_;
   Combine combine_;
   const HalfLoops* halves_;
+  const bool owns_all_, prefetches_;
   Resolver resolver_;
   Reader reader_;
   Buffer<float> widened_;
+  int64_t offsets_[kOffsetBatch];
+  uint16_t rows_[kOffsetBatch];
 };
 
 void apply_updates(const Scatter& scatter, const View& target, Combine combine,
@@ -128,13 +164,15 @@ void apply_updates(const Scatter& scatter, const View& target, Combine combine,
   const double row_bytes = scatter.length * target.dtype.size;
   // Short rows in a small result cost no more than reading the index, which threads do not share.
   const bool worth_threads =
-      row_bytes >= kCacheLine || bytes >= 2 * bytes_per_thread || scatter.batch_dims > 0;
+      row_bytes >= kCacheLine || exceeds_cache(bytes) || scatter.batch_dims > 0;
   const double traffic = indexer.rows() * (2 * row_bytes + kCacheLine);
   const int threads = thread_count(scatter.call, traffic);
   const Work work{bytes, worth_threads ? traffic : 0, ceil_div(bytes, threads)};
   in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
-    Owner owner(scatter, indexer, target, combine, halves);
-    for (Range range; ranges.next(range);) owner.apply(range);
+    for (Range range; ranges.next(range);) {
+      Owner(scatter, indexer, target, combine, halves, range.end - range.begin == bytes)
+          .apply(range);
+    }
   });
   indexer.throw_if_bad();
 }

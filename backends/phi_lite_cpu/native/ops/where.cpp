@@ -1,43 +1,225 @@
 // where and where_grad.
+#include <cstdlib>
+
 #include "access/copy.hpp"
+#include "access/plane.hpp"
 #include "access/reader.hpp"
+#include "access/runs.hpp"
 #include "ops/ops.hpp"
 #include "threads/parallel.hpp"
 
 namespace phi {
 namespace {
 
-// Writes the choice between `x` and `y` to `out`, and the opposite one to `opposite`.
-// Either may be null. The views are merged.
-void choose(Call& call, const View& mask, const View& x, const View& y, char* out, char* opposite) {
-  const int size = x.dtype.size;
-  const auto blend = call.isa.sized[x.dtype.size_class()].blend;
-  const auto count = call.isa.sized[0].count;
-  const Work work{x.size(), x.size() * (1 + 3.0 * size), kTile,
-                  std::max({transposed_span(mask), transposed_span(x), transposed_span(y)})};
-  in_parallel(call, work, [&](Ranges& ranges) {
-    Reader mask_reader(mask), x_reader(x), y_reader(y);
-    for (Range range; ranges.next(range);) {
-      for (Reader* reader : {&mask_reader, &x_reader, &y_reader}) {
-        reader->expect_reads_until(range.end);
+// One thread's pass over three merged views.
+class Chooser {
+ public:
+  Chooser(const Isa& isa, const View& mask, const View& x, const View& y)
+      : isa_(isa),
+        mask_(mask),
+        x_(x),
+        y_(y),
+        size_(x.dtype.size),
+        is_large_(exceeds_cache(x.size() * size_)),
+        is_stepped_(are_stepped(mask, x, y)) {}
+
+  // Writes the choice to `out` and the opposite one to `opposite`; either may be null.
+  void choose(Range range, char* out, char* opposite) {
+    for (Reader* reader : {&mask_, &x_, &y_}) reader->expect_reads_until(range.end);
+    for (int64_t at = range.begin; at < range.end; at += kTile) {
+      const int64_t n = std::min(kTile, range.end - at);
+      if (is_stepped_) {
+        if (out) pick(x_.view(), y_.view(), at, n, out);
+        if (opposite) pick(y_.view(), x_.view(), at, n, opposite);
+        continue;
       }
-      for (int64_t at = range.begin; at < range.end; at += kTile) {
-        const int64_t n = std::min(kTile, range.end - at);
-        const char* flags = mask_reader.read(at, n);
-        // A uniform tile needs only one input. A short look rules that out for most others.
-        const bool uniform = n == kTile && count(flags, 256, ~0ull) % 256 == 0;
-        const int64_t chosen = uniform ? count(flags, n, ~0ull) : -1;
-        const auto write = [&](Reader& if_true, Reader& if_false, char* to) {
-          if (chosen == 0 || chosen == n) {
-            std::memcpy(to, (chosen ? if_true : if_false).read(at, n), n * size);
-          } else {
-            blend(flags, n, if_true.read(at, n), if_false.read(at, n), to);
+      const char* flags = mask_.read(at, n);
+      const bool lopsided = is_large_ && n == kTile && list_exceptions(flags);
+      const auto write = [&](Reader& if_true, Reader& if_false, char* to) {
+        if (!lopsided) {
+          const auto blend = isa_.sized[if_true.view().dtype.size_class()].blend;
+          blend(flags, n, if_true.read(at, n), if_false.read(at, n), to);
+        } else if (mostly_true_) {
+          copy_and_patch(if_true, if_false.view(), at, to);
+        } else {
+          copy_and_patch(if_false, if_true.view(), at, to);
+        }
+      };
+      if (out) write(x_, y_, out + at * size_);
+      if (opposite) write(y_, x_, opposite + at * size_);
+    }
+  }
+
+ private:
+  static constexpr int64_t kMostExceptions = kTile / 48;
+
+  // Staging x[::3] would cost more than fetching only the chosen element, one at a time.
+  static bool are_stepped(const View& mask, const View& x, const View& y) {
+    const auto steps = [](const View& view) {
+      const int64_t stride = view.strides[0], size = view.dtype.size;
+      return stride != 0 && std::abs(stride) != size && stride != 2 * size;
+    };
+    return mask.rank() == 1 && x.rank() == 1 && y.rank() == 1 &&
+           steps(mask) + steps(x) + steps(y) > 1;
+  }
+
+  void pick(const View& if_true, const View& if_false, int64_t first, int64_t n, char* to) const {
+    const int64_t flag_step = mask_.view().strides[0];
+    const int64_t true_step = if_true.strides[0], false_step = if_false.strides[0];
+    const char *flags = mask_.view().data, *a = if_true.data, *b = if_false.data;
+    with_size(size_, [=](auto size) {
+#pragma GCC unroll 4
+      for (int64_t i = first; i < first + n; ++i) {
+        const bool flag = __builtin_expect_with_probability(flags[i * flag_step] != 0, 1, 0.5);
+        std::memcpy(to + i * size, flag ? a + i * true_step : b + i * false_step, size);
+      }
+    });
+  }
+
+  // Whether a whole tile takes nearly all from one side. Most cache lines of the other side then
+  // need not be read at all.
+  bool list_exceptions(const char* flags) {
+    uint64_t words[kTile / 64];
+    const int64_t chosen = isa_.sized[0].pack(flags, kTile, ~0ull, words);
+    mostly_true_ = chosen > kTile / 2;
+    // With small elements, even a few exceptions touch most lines.
+    const int64_t most = size_ >= 4 ? kMostExceptions : kMostExceptions / 8;
+    if ((mostly_true_ ? kTile - chosen : chosen) > most) return false;
+    for (uint64_t& word : words) word = mostly_true_ ? ~word : word;
+    n_exceptions_ = isa_.positions(words, kTile, 0, true, exceptions_, std::size(exceptions_));
+    return true;
+  }
+
+  void copy_and_patch(Reader& usual, const View& other, int64_t at, char* to) {
+    const char* patches[kMostExceptions];
+    for (int64_t i = 0; i < n_exceptions_; ++i) {
+      patches[i] = other.data + other.offset_of(at + exceptions_[i]);
+      __builtin_prefetch(patches[i]);
+    }
+    std::memcpy(to, usual.read(at, kTile), kTile * size_);
+    with_size(size_, [&](auto size) {
+      for (int64_t i = 0; i < n_exceptions_; ++i) {
+        std::memcpy(to + exceptions_[i] * size, patches[i], size);
+      }
+    });
+  }
+
+  const Isa& isa_;
+  Reader mask_, x_, y_;
+  const int size_;
+  const bool is_large_;  // Past the caches, where reading less pays.
+  const bool is_stepped_;
+  bool mostly_true_;
+  int64_t exceptions_[kMostExceptions + kPositionSlack], n_exceptions_;
+};
+
+// The inputs, broadcast to one shape.
+struct Inputs {
+  View mask, x, y;
+};
+
+// The axis that the inputs are contiguous along, if it is cheaper to choose in that order and
+// transpose the result than to transpose the inputs. Otherwise -1.
+int crosswise_axis(const Inputs& in) {
+  const int last = in.x.rank() - 1, size = in.x.dtype.size;
+  if (in.x.size() < 256 || in.x.shape[last] == 1) return -1;
+  for (int axis = 0; axis < last; ++axis) {
+    int saved = -size;
+    for (const View* view : {&in.mask, &in.x, &in.y}) {
+      const int64_t down = std::abs(view->strides[axis]), across = std::abs(view->strides[last]);
+      if (down == view->dtype.size && across > down) saved += view->dtype.size;
+      if (across != 0 && down > across) saved -= view->dtype.size;
+    }
+    if (saved > 0 && in.x.shape[axis] > 1 && in.x.shape[axis] * in.x.shape[last] >= 256)
+      return axis;
+  }
+  return -1;
+}
+
+// Threads that work on columns all start on the same fresh pages, and each would clear them.
+void touch_pages(Call& call, char* memory, int64_t bytes) {
+  constexpr int64_t kPage = 4096;
+  for_ranges(call, {bytes, 1.0 * bytes, kPage}, [=](Range range) {
+    for (int64_t at = range.begin; at < range.end; at += kPage) memory[at] = 0;
+  });
+}
+
+// Works on blocks of `axis` by the last axis, each small enough for the cache.
+void choose_crosswise(Call& call, const Inputs& in, int axis, char* out, char* opposite) {
+  // Long reads matter more than long writes.
+  constexpr int64_t kBlockBytes = 256 << 10, kColumnBytes = 16 << 10;
+  const int last = in.x.rank() - 1, size = in.x.dtype.size;
+  const int64_t rows = in.x.shape[axis], columns = in.x.shape[last], area = kBlockBytes / size;
+  const int64_t height =
+      std::min({rows, std::max<int64_t>(kColumnBytes / size, area / columns), kTile});
+  const int64_t width = std::min(columns, area / height);
+  // Long columns are chosen one by one, and padded so that they fall in different cache sets.
+  const bool by_column = height >= 64;
+  const int64_t padding = by_column ? kCacheLine : 0,
+                staged_bytes = (height * size + padding) * width;
+  const int64_t across = ceil_div(columns, width), down = ceil_div(rows, height);
+  const View target(nullptr, in.x.dtype, in.x.shape);
+  Dims others = in.x.shape;
+  others[axis] = others[last] = 1;
+
+  const bool is_large = exceeds_cache(size * in.x.size());
+  for (char* result : {out, opposite}) {
+    if (result && is_large) touch_pages(call, result, size * in.x.size());
+  }
+  const Work work{others.product() * down * across, 4.0 * size * in.x.size()};
+  in_parallel(call, work, [&](Ranges& ranges) {
+    Buffer<char> staged((out && opposite ? 2 : 1) * staged_bytes);
+    char* const targets[2] = {out, opposite};
+    char* const stages[2] = {staged.data(), staged.data() + (out && opposite ? staged_bytes : 0)};
+    for (Range range; ranges.next(range);) {
+      for (int64_t item = range.begin; item < range.end; ++item) {
+        const int64_t left = item % across * width, top = item / across % down * height;
+        const int64_t w = std::min(width, columns - left), h = std::min(height, rows - top);
+        const auto corner = [&](const View& view) {
+          int64_t offset = top * view.strides[axis] + left * view.strides[last];
+          for (int64_t i = last - 1, rest = item / across / down; i >= 0; rest /= others[i--]) {
+            offset += rest % others[i] * view.strides[i];
           }
+          return offset;
         };
-        if (out) write(x_reader, y_reader, out + at * size);
-        if (opposite) write(y_reader, x_reader, opposite + at * size);
+        const auto block = [&](const View& view) {
+          View part(view.data + corner(view), view.dtype);
+          part.add_axis(w, view.strides[last]);
+          part.add_axis(h, view.strides[axis]);
+          return part.merged();
+        };
+        const View mask = block(in.mask), x = block(in.x), y = block(in.y);
+        Chooser chooser(call.isa, mask, x, y);
+        for (int64_t c = 0; c < (by_column ? w : 1); ++c) {
+          if (c + 2 < w && by_column && is_large) {
+            for (const View* view : {&mask, &x, &y}) {
+              if (view->rank() == 2)
+                prefetch_run(view->data + (c + 2) * view->strides[0], h * view->dtype.size);
+            }
+          }
+          chooser.choose({c * h, (by_column ? c + 1 : w) * h},
+                         out ? stages[0] + c * padding : nullptr,
+                         opposite ? stages[1] + c * padding : nullptr);
+        }
+        const Plane plane{h, w, size, h * size + padding, target.strides[axis]};
+        for (int i = 0; i < 2; ++i) {
+          if (targets[i]) transpose_cached(size, plane, stages[i], targets[i] + corner(target));
+        }
       }
     }
+  });
+}
+
+void choose(Call& call, const Inputs& in, char* out, char* opposite) {
+  if (const int axis = crosswise_axis(in); axis >= 0) {
+    return choose_crosswise(call, in, axis, out, opposite);
+  }
+  const View mask = in.mask.merged(), x = in.x.merged(), y = in.y.merged();
+  const Work work{x.size(), x.size() * (1 + 3.0 * x.dtype.size), kTile,
+                  std::max({transposed_span(mask), transposed_span(x), transposed_span(y)})};
+  in_parallel(call, work, [&](Ranges& ranges) {
+    Chooser chooser(call.isa, mask, x, y);
+    for (Range range; ranges.next(range);) chooser.choose(range, out, opposite);
   });
 }
 
@@ -47,8 +229,8 @@ void where(Call& call, const View& condition, const View& x, const View& y) {
   require(condition.dtype.size == 1 && x.dtype.size == y.dtype.size, "the dtypes do not match.");
   const Dims shape = broadcast_shapes(condition.shape, broadcast_shapes(x.shape, y.shape));
   char* out = call.allocate(0, shape, Output::kLikeInput);
-  choose(call, condition.broadcast_to(shape).merged(), x.broadcast_to(shape).merged(),
-         y.broadcast_to(shape).merged(), out, nullptr);
+  choose(call, {condition.broadcast_to(shape), x.broadcast_to(shape), y.broadcast_to(shape)}, out,
+         nullptr);
 }
 
 void where_grad(Call& call, const View& condition, const View& dout, bool need_dx, bool need_dy) {
@@ -57,8 +239,8 @@ void where_grad(Call& call, const View& condition, const View& dout, bool need_d
   if (!need_dx && !need_dy) return;
   char* dx = need_dx ? call.allocate(0, dout.shape, Output::kLikeInput) : nullptr;
   char* dy = need_dy ? call.allocate(1, dout.shape, Output::kLikeInput) : nullptr;
-  choose(call, condition.broadcast_to(dout.shape).merged(), dout.merged(),
-         View(kZero, dout.dtype).broadcast_to(dout.shape).merged(), dx, dy);
+  const View zeros = View(kZero, dout.dtype).broadcast_to(dout.shape);
+  choose(call, {condition.broadcast_to(dout.shape), dout, zeros}, dx, dy);
 }
 
 }  // namespace phi

@@ -42,8 +42,13 @@ class Ranges {
   int64_t left_ = 0;
 };
 
-// The work that pays for one more thread. Tests lower it to reach the threaded code.
+// The work that pays for one more thread. Tests lower it to reach the code for large inputs.
 extern std::atomic<int64_t> bytes_per_thread;
+
+// Whether this much memory is unlikely to be in a near cache, so that fetching ahead pays.
+inline bool exceeds_cache(int64_t bytes) {
+  return bytes > 4 * bytes_per_thread.load(std::memory_order_relaxed);
+}
 
 // How many threads to use for `bytes` of traffic.
 int thread_count(Call& call, double bytes);

@@ -1,0 +1,169 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cpu.settings import small_inputs_as_large
+from support.processes import run_python
+
+import phi_lite as phi
+from phi_lite_cpu import _native
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+PRELUDE = """
+import os, pathlib, threading, time
+import numpy as np, phi_lite as phi
+
+mask = np.arange(1 << 22) % 4 == 0
+
+def work(threads=4):
+    with phi.options(threads=threads):
+        return int(phi.where_index(mask).sum()) == 4 * (1 << 20) * ((1 << 20) - 1) // 2
+
+def started():
+    return len(os.listdir("/proc/self/task")) - at_first
+
+if os.path.isdir("/proc/self/task"):
+    at_first = len(os.listdir("/proc/self/task"))
+"""
+
+
+def run(code):
+    return run_python(PRELUDE + code, env={"PHI_LITE_NUM_THREADS": ""}, timeout=60).stdout.split()
+
+
+@linux_only
+def test_threads_start_only_for_large_inputs_and_within_the_limit():
+    counts = run("""
+with phi.options(threads=4):
+    phi.where_index(mask[:10_000])
+print(started(), work(1), started(), work(3), started(), work(10**30), started())
+""")
+    assert counts[:6] == ["0", "True", "0", "True", "2", "True"]
+    assert int(counts[6]) < 4 * _native.usable_cpus()
+
+
+@linux_only
+def test_the_default_follows_the_affinity_mask():
+    code = """
+from phi_lite_cpu.native_kernels import details
+allowed = os.sched_getaffinity(0)
+os.sched_setaffinity(0, {min(allowed)})
+phi.where_index(mask)
+print(details()["threads"], started())
+os.sched_setaffinity(0, sorted(allowed)[:2])
+phi.where_index(mask)
+print(started())
+"""
+    assert run(code) == ["1", "0", str(min(_native.usable_cpus(), 2) - 1)]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
+        ("0::/a/b", {"a/b/cpu.max": "200000 100000", "cpu.max": "800000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, 0),
+        ("4:cpu,cpuacct:/x", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 4),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 0),
+        ("3:cpuset:/", {"cpu/cpu.cfs_quota_us": "400", "cpu/cpu.cfs_period_us": "100"}, 0),
+        ("nonsense", {}, 0),
+    ],
+)
+def test_the_cgroup_quota_is_read(tmp_path, membership, files, limit):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {**files, "proc/self/cgroup": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert _native.cgroup_cpu_limit(str(tmp_path)) == limit
+
+
+@linux_only
+def test_a_child_forked_in_the_middle_of_calls_gets_its_own_workers():
+    code = """
+import signal
+work()
+threading.Thread(target=lambda: all(iter(work, None)), daemon=True).start()
+for _ in range(8):
+    time.sleep(0.003)
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(0 if work(3) and len(os.listdir("/proc/self/task")) == 3 else 1)
+    print(os.waitpid(child, 0)[1])
+"""
+    assert run(code) == ["0"] * 8
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_multiprocessing_after_use(method):
+    code = f"""
+import multiprocessing
+work()
+with multiprocessing.get_context({method!r}).Pool(1) as pool:
+    print(pool.apply(phi.count_nonzero, (mask,)), work())
+"""
+    assert run(code) == [str(1 << 20), "True"]
+
+
+def test_exit_while_daemon_threads_are_inside_calls():
+    code = """
+def forever():
+    while True:
+        phi.where_index(mask)
+
+class Slow:  # Keeps the interpreter finalising while the calls return.
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+
+import sys
+sys.modules["slow"] = Slow()
+for _ in range(3):
+    threading.Thread(target=forever, daemon=True).start()
+time.sleep(0.1)
+print("done")
+"""
+    assert run(code) == ["done"]
+
+
+def test_other_threads_run_during_a_large_call():
+    # With no forced switches, the other thread runs only if a call lets go of the GIL.
+    code = """
+import sys
+work()
+sys.setswitchinterval(1000)
+go, ran = threading.Event(), []
+threading.Thread(target=lambda: go.wait() and ran.append(True), daemon=True).start()
+go.set()
+deadline = time.monotonic() + 20
+while not ran and time.monotonic() < deadline:
+    phi.where_index(mask)
+print(ran)
+"""
+    assert run(code) == ["[True]"]
+
+
+def test_many_callers_share_the_pool():
+    def call(step):
+        x = np.arange(50_000)
+        with phi.options(threads=3):
+            return all(
+                np.array_equal(phi.masked_select(x, x % step == 0), x[::step]) for _ in range(40)
+            )
+
+    with small_inputs_as_large(), ThreadPoolExecutor(8) as callers:
+        assert all(callers.map(call, range(1, 9)))
+
+
+@pytest.mark.parametrize("row", [(), (3,), (300,), (40_000,)])
+def test_scatter_adds_in_index_order_at_any_thread_count(row):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5, *row)).astype("float32")
+    index = rng.integers(0, 5, (400_000 // x[0].size, 1))
+    updates = rng.normal(size=(len(index), *row)).astype("float32")
+    expected = x.copy()
+    np.add.at(expected, index[:, 0], updates)
+    for threads in (1, 2, 3, 8):
+        with small_inputs_as_large(), phi.options(threads=threads):
+            assert phi.scatter_nd(x, index, updates, reduce="add").tobytes() == expected.tobytes()
