@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,6 +24,11 @@ from . import output
 #: Each command's module, in the order of `--help`.
 COMMANDS = {
     "list": "list_kernels",
+    "show": "show",
+    "explain": "explain",
+    "doctor": "doctor",
+    "run": "run",
+    "check": "check",
 }
 
 _MISTAKE = 2
@@ -38,9 +45,16 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         # No abbreviations: a new option would break the scripts that used one.
         super().__init__(**settings, formatter_class=_Formatter, allow_abbrev=False)
+        # argparse alone takes -1e5 and -inf for options.
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf|nan)", re.IGNORECASE)
 
     def error(self, message: str) -> NoReturn:
         raise phi.InvalidArgumentError(f"{message}\nSee `{self.prog} --help`.")
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.warn(record.getMessage())
 
 
 def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -84,6 +98,8 @@ def _run_command(argv: list[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, by default the process's, and return its exit status."""
+    logger, handler = logging.getLogger("phi_lite"), _LogHandler(logging.WARNING)
+    logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
@@ -92,9 +108,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except phi.PhiError as error:
         output.error(str(error))
         return _MISTAKE
+    except MemoryError:
+        output.error("The host ran out of memory. Work on smaller arrays, or write them with -o.")
+        return _MISTAKE
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # as under `| head`; the flush at exit would fail again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
+    finally:
+        logger.removeHandler(handler)
     return status
