@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, singledispatch
@@ -97,8 +99,10 @@ def crowded_table(budget: float, kernels: int = 10_000) -> list[Row]:
 
 def start_up(processes: int) -> list[Row]:
     command = [sys.executable, "-c", _START_UP]
-    runs = [subprocess.check_output(command, text=True).split() for _ in range(processes + 1)]
-    # The first process only writes the bytecode caches.
+    with tempfile.TemporaryDirectory() as caches:
+        # An installed package has its bytecode. The first process writes it, and is not counted.
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": caches}
+        runs = [subprocess.check_output(command, env=env).split() for _ in range(processes + 1)]
     numpy, imported, called = (
         Timing.of([float(seconds) for seconds in column]) for column in zip(*runs[1:], strict=True)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from . import machine
@@ -86,11 +87,19 @@ def performance(sections: Sequence[Section]) -> str:
 def _shortfalls(sections: Sequence[Section]) -> Iterator[str]:
     for section in sections:
         short = [row for row in section.rows if row.verdict]
-        if not short:
-            yield f"**{section.title}:** none in {len(section.rows)} rows."
-            continue
-        yield f"**{section.title}:** {len(short)} of {len(section.rows)} rows."
-        yield markdown(tabulate([_shortfall_cells(row) for row in short]))
+        yield f"**{section.title}:** {len(short) or 'none'} of {len(section.rows)} rows."
+        if short:
+            yield markdown(tabulate([_shortfall_cells(row) for row in short]))
+        if beaten := [text for row in section.rows if (text := _loss_to_uncounted(row))]:
+            yield f"Slower than a spelling that is not counted: {'; '.join(beaten)}."
+
+
+def _loss_to_uncounted(row: Row) -> str | None:
+    if not (row.group and row.uncounted and row.seconds) or row.name.endswith(TORCH_INPUT):
+        return None
+    fastest = min(row.uncounted, key=row.uncounted.__getitem__)
+    ratio = row.uncounted[fastest] / row.seconds
+    return f"{row.name} ({times(ratio)} of {fastest})" if replace(row, ratio=ratio).slower else None
 
 
 def _shortfall_cells(row: Row) -> dict[str, str]:

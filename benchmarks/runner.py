@@ -29,6 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     if args.threads:
         os.environ["PHI_LITE_NUM_THREADS"] = str(args.threads)
+    try:
+        phi.count_nonzero([True])  # a bad PHI_LITE_ variable would otherwise fail every row
+    except phi.PhiError as error:
+        print(error, file=sys.stderr)
+        return 2
     started, described = perf_counter(), machine.describe()
     is_partial = args.quick or args.k or args.max_size or args.without
     folder = args.out or (ROOT / "build" / "benchmarks" if is_partial else PUBLISHED)
@@ -53,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\n".join(job.label for job in jobs))
         return 0
 
-    results.skipped = list(dict.fromkeys([*results.skipped, *skipped] if args.k else skipped))
+    replaces_all = len(args.suites) == len(SUITES) and not (args.k or args.device)
+    results.skipped = list(dict.fromkeys(skipped if replaces_all else [*results.skipped, *skipped]))
     if not args.k:
         measured = {(job.suite, job.device.name) for job in jobs}
         results.discard(lambda row: (row.suite, row.device) in measured)
@@ -113,7 +119,8 @@ def _open_devices(args: argparse.Namespace, results: Results, skip: Skip) -> Ite
         if kind is Cuda and results.machine["gpu"] is None:
             skip("cuda: CuPy is not installed, or finds no GPU")
             continue
-        device = kind(results.machine["threads"], peers, skip)
+        only_numpy = kind is Cpu and set(args.suites) <= {"cuda", "growth", "threads"}
+        device = kind(results.machine["threads"], [] if only_numpy else peers, skip)
         results.versions |= {peer.name: peer.version for peer in device.peers}
         yield device
 

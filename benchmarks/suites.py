@@ -59,8 +59,9 @@ class Planner:
             case "growth", _:
                 yield from each(scaling.GROWTH_CASES, partial(scaling.growth, budget=3 * budget))
             case "threads", "cpu":
-                measure = partial(scaling.thread_scaling, budget=1.5 * budget)
-                yield from each(scaling.THREAD_CASES, measure)
+                yield from each(
+                    scaling.THREAD_CASES, partial(scaling.thread_scaling, budget=budget)
+                )
 
     def _each(
         self,
@@ -74,10 +75,8 @@ class Planner:
             if case.name in seen or (self.quick and case.group == "sizes" and case.size > 24):
                 continue
             seen.add(case.name)
-            if case.against and not device.peer(case.against):
-                self.skip(
-                    f"rows against {case.against} on {device.name}: it is not among the peers"
-                )
+            if (needed := peer_needed(device, case)) and not device.peer(needed):
+                self.skip(f"rows against {needed} on {device.name}: it is not among the peers")
             else:
                 yield Job(suite, device, case.name, partial(measure, device, case), case)
 
@@ -89,6 +88,13 @@ class Planner:
             self.skip(f"{dispatch.EMPTY_KERNEL}: cannot import uarray")
         yield job(dispatch.CROWDED_TABLE, partial(dispatch.crowded_table, budget))
         yield job(dispatch.IMPORT, partial(dispatch.start_up, 3 if self.quick else 11))
+
+
+def peer_needed(device: Device, case: Case) -> str | None:
+    """The library without which the case has no baseline."""
+    if device.name == "cuda" and case.op.endswith("_static"):
+        return "PyTorch"
+    return case.against
 
 
 def precompile(device: Device, listed: Iterable[Case]) -> None:

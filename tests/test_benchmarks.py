@@ -19,7 +19,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.peers import Peer, Spelling
 from benchmarks.race import assemble, our_call, race
 from benchmarks.results import Results, Row, one_line
-from benchmarks.suites import Job, Planner, precompile
+from benchmarks.suites import Job, Planner, peer_needed, precompile
 from benchmarks.timing import Timing
 
 MACHINE = {"cpu": "Some CPU", "isa": "avx2", "threads": 2, "gpu": "Some card"}
@@ -40,7 +40,7 @@ def cpu():
 
 def assert_all_agree(device):
     for case in dict.fromkeys(case.capped(10) for case in ALL_CASES):
-        if case.against and not device.peer(case.against):
+        if (needed := peer_needed(device, case)) and not device.peer(needed):
             continue
         arguments = device.inputs.arguments(case)
         peers = assemble(device, case, arguments)
@@ -60,8 +60,7 @@ def test_pytorch_spellings_agree_with_ours():
 
 @pytest.mark.cuda
 def test_gpu_spellings_agree_with_ours():
-    if not (device := devices.Cuda(8, ["PyTorch"], print)).peer("PyTorch"):
-        pytest.skip("the static ops have no peer on a GPU but PyTorch")
+    device = devices.Cuda(8, ["PyTorch"], print)
     precompile(device, ALL_CASES)
     assert_all_agree(device)
 
@@ -251,8 +250,11 @@ def made_up_results():
 
 
 def test_the_page_lists_every_miss_loss_and_failure():
-    page = pages.performance(pages.sections_of([made_up_results()]))
+    results = made_up_results()
+    results.rows[0].uncounted = {"Racy": 2.5e-4}
+    page = pages.performance(pages.sections_of([results]))
     listed = page.split("### ")[1]
+    assert "not counted: where 2^24, 1% (0.25x of Racy)." in listed
     assert [line.split(" | ")[0][2:] for line in listed.splitlines() if line[:1] == "|"][2:] == [
         "where 2^24, 1% [torch]",
         "where 2^24, 50%",
