@@ -54,10 +54,20 @@ def text(cell: Cell) -> Text:
     return Text(_printable(words), style=style)
 
 
-def say(message: str = "", style: str = "", *, indent: int = 0, stderr: bool = False) -> None:
-    """Print `message`, wrapping each of its lines under its own indentation."""
+def say(
+    message: str = "", style: str = "", *, indent: int = 0, hang: int = 0, stderr: bool = False
+) -> None:
+    """Print `message`, wrapping each of its lines under its own indentation, plus `hang`."""
     out = console(stderr=stderr)
-    out.print(text((_wrapped(message, out.width, indent), style)), soft_wrap=True)
+    out.print(text((_wrapped(message, out.width, indent, hang), style)), soft_wrap=True)
+
+
+def print_lines(lines: str) -> None:
+    """Print text that is already laid out. Only a line that is too long gets folded."""
+    columns = width(sys.stdout)
+    for line in _printable(lines).split("\n"):
+        for start in range(0, len(line) or 1, columns):
+            print(line[start : start + columns])
 
 
 def warn(message: str) -> None:
@@ -100,20 +110,20 @@ def print_json(document: object) -> None:
 
 def _report(label: str, style: str, message: str) -> None:
     out = console(stderr=True)
-    line = text(_wrapped(f"{label} {message}", out.width, 0))
+    line = text(_wrapped(f"{label} {message}", out.width, 0, 2))
     line.stylize(style, 0, len(label))
     out.print(line, soft_wrap=True)
 
 
-def _wrapped(message: str, columns: int, indent: int) -> str:
+def _wrapped(message: str, columns: int, indent: int, hang: int) -> str:
     lines = []
     for line in _printable(message).split("\n"):
-        margin = " " * (indent + len(line) - len(line.lstrip()))
+        margin = " " * min(indent + len(line) - len(line.lstrip()), columns // 2)
         lines += textwrap.wrap(
             line.strip(),
             columns,
             initial_indent=margin,
-            subsequent_indent=margin,
+            subsequent_indent=margin + " " * hang,
             break_on_hyphens=False,
         ) or [""]
     return "\n".join(lines)

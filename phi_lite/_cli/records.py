@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,22 @@ import phi_lite as phi
 from phi_lite_registry import table
 from phi_lite_registry.dtypes import ALL_DTYPES
 
+from . import output
+
 
 def kernel_json(kernel: phi.Kernel | None) -> dict[str, Any] | None:
     if kernel is None:
         return None
     keys = "op", "backend", "dtypes", "variant", "priority", "source"
-    return {key: getattr(kernel, key) for key in keys}
+    return {**{key: getattr(kernel, key) for key in keys}, "condition": condition_of(kernel)}
 
 
-def kernel_label(kernel: phi.Kernel) -> str:
-    """Such as `cpu/native`."""
-    return kernel.backend if kernel.variant is None else f"{kernel.backend}/{kernel.variant}"
+def condition_of(kernel: phi.Kernel) -> str | None:
+    """What the kernel asks of a call besides its key."""
+    parts = [f"{name} is {' or '.join(dtypes)}" for name, dtypes in kernel._arg_dtypes.items()]
+    if kernel._when is not None:
+        parts.append(f"{getattr(kernel._when, '__name__', 'when')}(...) is true")
+    return " and ".join(parts) or None
 
 
 def dtype_list(dtypes: Collection[str]) -> str:
@@ -34,17 +39,15 @@ def dtype_list(dtypes: Collection[str]) -> str:
     return " ".join(["all but", *lacks] if len(lacks) + 2 < len(has) else has)
 
 
-def short_source(source: str, room: int) -> str:
-    """`file:line` as it can be opened from here if that fits, else from its package down."""
+def short_source(source: str, indent: int) -> str:
+    """`file:line` as it can be opened from here if that fits a line, else from its package down."""
     path = Path(source)
-    if path.is_absolute() and path.is_relative_to(Path.cwd()):
+    with suppress(OSError, ValueError):
         source = str(path.relative_to(Path.cwd()))
-    if len(source) <= room:
+    if indent + len(source) <= output.width(sys.stdout):
         return source
-    roots = itertools.takewhile(bool, sorted(sys.path, key=len, reverse=True))
-    return next(
-        (str(path.relative_to(root)) for root in roots if path.is_relative_to(root)), source
-    )
+    below = [str(path.relative_to(root)) for root in sys.path if path.is_relative_to(root)]
+    return min([source, *below], key=len)
 
 
 def why_unavailable(name: str) -> str | None:
@@ -52,7 +55,8 @@ def why_unavailable(name: str) -> str | None:
     if name not in table.backends:
         return "no such backend is registered. Install its plugin, or correct the kernel's backend."
     try:
-        return table.backends[name].unavailable_reason()
+        reason = table.backends[name].unavailable_reason()
+        return str(reason) if reason else None
     except Exception as error:
         return probe_failure("unavailable_reason", error)
 

@@ -68,10 +68,14 @@ class _Writer:
         if util := sys.modules.get("multiprocessing.util"):
 
             def watch(_: object = None) -> None:
-                util.Finalize(None, lambda: _is_worker() and self._write(), exitpriority=0)
+                util.Finalize(None, self._write_if_worker, exitpriority=0)
 
             watch()
             util.register_after_fork(self, watch)  # a worker that has yet to start drops the first
+
+    def _write_if_worker(self) -> None:
+        if _is_worker():
+            self._write()
 
     def _write(self) -> None:
         is_child = _is_worker() or self._owner != str(os.getpid())

@@ -1,0 +1,168 @@
+"""`phi-lite doctor`: what is here, and for each thing that is not, the reason and the cure."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import platform
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import phi_lite as phi
+from phi_lite_registry import plugins, table
+from phi_lite_registry.errors import did_you_mean
+from phi_lite_registry.place import HOST
+
+from . import output, variables
+from .records import probe_failure, short_source, why_unavailable
+
+HELP = "report backends, devices and plugins, with a cure for what is missing"
+
+#: A backend's detail that starts with one of these reports something that it lacks.
+_LACKS = ("missing: ", "none: ")
+
+
+class Problem(NamedTuple):
+    subject: str
+    #: The reason, then the cure.
+    message: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none of its own."""
+
+
+def main(args: argparse.Namespace) -> int:
+    found = plugins.all_plugins()
+    problems: list[Problem] = []
+    names = sorted(table.backends, key=lambda name: (name != HOST, name))
+    backends = [_examine(table.backends[name], problems) for name in names]
+    fast_path = _fast_path_problem()
+    problems += [Problem("fast path", fast_path)] if fast_path else []
+    problems += [*_plugin_problems(found), *_kernels_without_backend()]
+    problems += [Problem(name, message) for name, message in variables.problems(found)]
+    report = {
+        "versions": {
+            "phi-lite": phi.__version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+        },
+        "platform": f"{sys.platform} {platform.machine()}",
+        "fast_path": fast_path is None,
+        "backends": backends,
+        "adapters": sorted(table.adapters),
+        "plugins": [
+            {key: getattr(p, key) for key in ("name", "module", "distribution", "state", "reason")}
+            for p in found
+        ],
+        "variables": variables.in_use(),
+        "problems": [problem._asdict() for problem in problems],
+    }
+    if args.json:
+        output.print_json(report)
+    else:
+        _print(report)
+    return 0
+
+
+def _examine(backend: phi.Backend, problems: list[Problem]) -> dict[str, Any]:
+    """Ask a backend about itself. It may be a stranger's, so each question may raise."""
+    reason = why_unavailable(backend.name)
+    devices: list[str] = []
+    details: dict[str, str] = {}
+    if reason is None:
+        try:
+            devices = [str(phi.Place(backend.name, n)) for n in range(backend.device_count())]
+        except Exception as error:
+            reason = probe_failure("device_count", error)
+    if reason is None:
+        try:
+            details = {str(key): str(value) for key, value in backend.details().items()}
+        except Exception as error:
+            problems.append(Problem(backend.name, probe_failure("details", error)))
+    else:
+        problems.append(Problem(backend.name, reason))
+    for key, value in details.items():
+        if value.startswith(_LACKS):
+            details[key], _, message = value.partition(": ")
+            problems.append(Problem(f"{backend.name} {key}", message))
+    return {
+        "name": backend.name,
+        "available": reason is None,
+        "reason": reason,
+        "devices": devices,
+        "kernels": len(phi.kernels(backend=backend.name)),
+        "details": details,
+    }
+
+
+def _fast_path_problem() -> str | None:
+    try:
+        importlib.import_module("phi_lite_registry._fastpath")
+    except ImportError as error:
+        return (
+            f"the native dispatcher is not built ({error}), so each call takes longer to find its "
+            "kernel. Install a C++17 compiler, then reinstall phi-lite."
+        )
+    return None
+
+
+def _plugin_problems(found: list[plugins.Plugin]) -> Iterator[Problem]:
+    for plugin in found:
+        if plugin.state == "disabled":
+            cure = f"Add {plugin.name} to that list, or unset it."
+        elif plugin.state == "failed" and plugin.distribution is None:
+            cure = "Reinstall phi-lite."
+        elif plugin.state == "failed":
+            cure = f"Repair or uninstall {plugin.distribution}."
+            if plugin.module:
+                cure += f' For the traceback: python -c "import {plugin.module}"'
+        else:
+            continue
+        yield Problem(f"plugin {plugin.name}", f"{(plugin.reason or '').rstrip('.')}. {cure}")
+
+
+def _kernels_without_backend() -> Iterator[Problem]:
+    for kernel in phi.kernels():
+        if kernel.backend not in table.backends:
+            yield Problem(
+                f"kernel of {kernel.op}",
+                f"it is registered for the backend {kernel.backend!r}, which does not exist."
+                f"{did_you_mean(kernel.backend, table.backends)} Install that backend's plugin, "
+                f"or correct the name at {short_source(kernel.source, indent=4)}.",
+            )
+
+
+def _print(report: dict[str, Any]) -> None:
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    output.say(f"{versions}, {report['platform']}", "bold")
+    output.say(f"Dispatcher: {'native fast path' if report['fast_path'] else 'Python only'}")
+    output.say(f"Adapters: {', '.join(report['adapters']) or 'none'}")
+
+    output.say("\nBackends", "bold")
+    for backend in report["backends"]:
+        state, style = ("available", "green") if backend["available"] else ("unavailable", "yellow")
+        output.say(f"{backend['name']}: {state}, {backend['kernels']} kernels", style, indent=2)
+        devices = [("devices", " ".join(backend["devices"]))] if backend["devices"] else []
+        for key, value in [*devices, *backend["details"].items()]:
+            output.say(f"{key}: {value}", indent=4, hang=2)
+
+    output.say("\nPlugins", "bold")
+    others = [plugin for plugin in report["plugins"] if plugin["distribution"]]
+    for plugin in others:
+        output.say(f"{plugin['name']} ({plugin['distribution']}): {plugin['state']}", indent=2)
+    if not others:
+        output.say("only the built-in ones", indent=2)
+
+    if report["variables"]:
+        output.say("\nVariables", "bold")
+    for name, value in report["variables"].items():
+        output.say(f"{name}={value}", indent=2, hang=2)
+
+    output.say("\nMissing or wrong" if report["problems"] else "\nNothing is missing.", "bold")
+    for problem in report["problems"]:
+        output.say(problem["subject"], "yellow", indent=2)
+        output.say(problem["message"], indent=4)

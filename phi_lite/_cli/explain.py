@@ -1,0 +1,74 @@
+"""`phi-lite explain`: which kernel a place and a dtype select, and why not the others."""
+
+from __future__ import annotations
+
+import argparse
+
+import phi_lite as phi
+from phi_lite_registry.dtypes import canonical_name
+from phi_lite_registry.explanation import explain_key
+from phi_lite_registry.tensors import find_backend, resolve_place
+from phi_lite_registry.trace_report import label_of
+
+from . import output
+from .records import condition_of, kernel_json, short_source, why_unavailable
+
+HELP = "say which kernel would run, and why each other would not"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="such as where_index")
+    parser.add_argument("--place", default="cpu", help="such as cuda or xpu:1 (default: cpu)")
+    parser.add_argument(
+        "--dtype", default="float32", help="of the input that picks the kernel (default: float32)"
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    backend, place, obstacle = _locate(args.place)
+    dtype = canonical_name(args.dtype)
+    found = explain_key(args.op, backend, place, dtype)
+    if args.json:
+        candidates = [{"kernel": kernel_json(k), "reason": why} for k, why in found._candidates]
+        output.print_json(
+            {
+                "op": args.op,
+                "place": place,
+                "dtype": dtype,
+                "unavailable": obstacle,
+                "kernel": kernel_json(found.kernel),
+                "fallback": found.fallback,
+                "candidates": candidates,
+                "note": found._note,
+            }
+        )
+        return 0
+    outcome = "no kernel"
+    if found.kernel is not None:
+        verb = "falls back to" if found.fallback else "would run" if obstacle else "runs"
+        outcome = f"{verb} {label_of(found.kernel)}"
+    output.say(f"{args.op} on {place} for {dtype}: {outcome}\n", "bold")
+    for kernel, reason in found._candidates:
+        title = f"{label_of(kernel)}, priority {kernel.priority}"
+        if reason is None:
+            output.say(f"wins   {title}", "green", indent=2)
+        else:
+            output.say(f"loses  {title}: {reason}", indent=2, hang=7)
+        if condition := condition_of(kernel):
+            output.say(f"only if: {condition}", indent=9)
+        output.say(short_source(kernel.source, indent=9), "dim", indent=9)
+    if found._note:
+        output.say(f"\n{found._note}")
+    if obstacle:
+        output.say(f"\n{backend.name} is unavailable: {obstacle}", "yellow")
+    return 0
+
+
+def _locate(spelling: str) -> tuple[phi.Backend, str, str | None]:
+    """The backend, the place's name, and why it cannot run here. Any device of such a one does."""
+    name, colon, index = spelling.partition(":")
+    backend = find_backend(name)
+    obstacle = why_unavailable(backend.name)
+    if obstacle is None or (colon and not index.isdecimal()):
+        return backend, str(resolve_place(spelling)[1]), None
+    return backend, str(phi.Place(backend.name, int(index or 0))), obstacle

@@ -1,0 +1,57 @@
+"""`phi-lite show`: an op's signature, meaning and kernels."""
+
+from __future__ import annotations
+
+import argparse
+
+import phi_lite as phi
+from phi_lite_registry import table
+from phi_lite_registry.call import require_op
+from phi_lite_registry.kernel import input_names
+from phi_lite_registry.trace_report import label_of
+
+from . import output
+from .records import condition_of, dtype_list, kernel_json, short_source, why_unavailable
+
+HELP = "show an op's signature and meaning, and where each of its kernels is"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="such as where_index")
+
+
+def main(args: argparse.Namespace) -> int:
+    kernels = phi.kernels(args.op)
+    require_op(args.op)
+    schema = table.schemas.get(args.op)
+    signature = schema.signature if schema else f"{args.op}({', '.join(input_names(kernels[0]))})"
+    if args.json:
+        output.print_json(
+            {
+                "op": args.op,
+                "signature": signature,
+                "doc": schema and schema.doc,
+                "inputs": schema and schema.inputs,
+                "outputs": schema and schema.outputs,
+                "key": schema and schema.key,
+                "kernels": [*map(kernel_json, kernels)],
+            }
+        )
+        return 0
+    output.say(f"{signature} -> {', '.join(schema.outputs)}" if schema else signature, "bold")
+    meaning = schema.doc if schema else "It has no schema, so only its kernels check a call."
+    for paragraph in filter(None, meaning.split("\n\n")):
+        is_prose = "\n " not in f"\n{paragraph}"
+        output.say("\n" + (paragraph.replace("\n", " ") if is_prose else paragraph), indent=2)
+    if not kernels:
+        output.say("\nIt has no kernels. Add one with register_kernel.")
+        return 0
+    output.say(f"\nKernels, chosen by the dtype of {schema.key if schema else 'the first array'}:")
+    for kernel in kernels:
+        state = ", unavailable here" if why_unavailable(kernel.backend) else ""
+        output.say(f"{label_of(kernel)}, priority {kernel.priority}{state}", "cyan", indent=2)
+        output.say(f"dtypes: {dtype_list(kernel.dtypes)}", indent=4)
+        if condition := condition_of(kernel):
+            output.say(f"only if: {condition}", indent=4)
+        output.say(short_source(kernel.source, indent=4), "dim", indent=4)
+    return 0

@@ -1,0 +1,63 @@
+"""The `PHI_LITE_*` environment variables that are set, and what is wrong with them."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterator
+
+import phi_lite as phi
+from phi_lite_registry import trace_process
+from phi_lite_registry.errors import did_you_mean
+from phi_lite_registry.options import _defaults
+from phi_lite_registry.plugins import Plugin
+
+_PREFIX = "PHI_LITE_"
+_OF_OPTIONS = ("PHI_LITE_FALLBACK", "PHI_LITE_NUM_THREADS", "PHI_LITE_VERIFY")
+_SUFFIXES = ("FALLBACK", "NUM_THREADS", "VERIFY", "TRACE", "PLUGINS", "CPU_ISA", "REQUIRE_NATIVE")
+
+
+def in_use() -> dict[str, str]:
+    return {name: value for name, value in sorted(os.environ.items()) if name.startswith(_PREFIX)}
+
+
+def problems(plugins: list[Plugin]) -> Iterator[tuple[str, str]]:
+    """Each bad variable's name, and the reason with its cure."""
+    for name, value in in_use().items():
+        problem = None
+        if name in _OF_OPTIONS:
+            problem = _option_problem(name)
+        elif name == trace_process.VARIABLE:
+            problem = trace_process.setting_problem()
+        elif name == "PHI_LITE_PLUGINS":
+            problem = _unknown_plugin(value, [plugin.name for plugin in plugins])
+        elif (suffix := name.removeprefix(_PREFIX)) not in _SUFFIXES:
+            # A name that resembles none of ours may be a plugin's own.
+            near = difflib.get_close_matches(suffix.upper(), _SUFFIXES, n=1, cutoff=0.7)
+            problem = (
+                f"phi-lite does not read it. Did you mean {_PREFIX}{near[0]}?" if near else None
+            )
+        if problem:
+            yield name, problem
+
+
+def _option_problem(name: str) -> str | None:
+    """Read it alone, since the options stop at the first bad variable."""
+    others = {n: os.environ.pop(n) for n in _OF_OPTIONS if n != name and n in os.environ}
+    try:
+        _defaults.__wrapped__()
+    except phi.InvalidArgumentError as error:
+        return f"{error} Correct or unset it: until then, every call raises."
+    finally:
+        os.environ.update(others)
+    return None
+
+
+def _unknown_plugin(setting: str, installed: list[str]) -> str | None:
+    for name in setting.replace(",", " ").split():
+        if setting.strip() not in ("0", "1") and name not in installed:
+            return (
+                f"no plugin named {name!r} is installed.{did_you_mean(name, installed)} "
+                "List plugins' names, or set it to 0 to load none."
+            )
+    return None
