@@ -1,0 +1,145 @@
+"""`masked_select` and `boolean_mask`. Each chunk selects first, so only the result travels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.array import Array
+from dask.task_spec import TaskRef
+
+from ..alignment import Aligned, Operand, align, broadcast
+from ..bands import Banding, Box, Tile, is_in_order
+from ..chunking import is_unknown, largest_chunk
+from ..exchange import Mail, Parcel, opened
+from ..graph import Block, Graph, blocks_of
+from ..runner import Chunk, Runner, library_of
+
+
+def masked_select(options: Mapping[str, Any], x: Array, mask: Array) -> Array:
+    op = "masked_select"
+    run = Runner.for_call(op, options, x=x, mask=mask)
+    inputs = broadcast(op, x=x, mask=mask)
+    return _select(_Selection(op, run, 0, len(inputs.chunks)), inputs)
+
+
+def boolean_mask(options: Mapping[str, Any], x: Array, mask: Array, axis: int) -> Array:
+    op = "boolean_mask"
+    run = Runner.for_call(op, options, x=x, mask=mask)
+    end = axis + mask.ndim
+    inputs = align(op, [Operand("x", x, range(x.ndim)), Operand("mask", mask, range(axis, end))])
+    return _select(_Selection(op, run, axis, end), inputs)
+
+
+def _select(selection: _Selection, inputs: Aligned) -> Array:
+    axis, end = selection.axis, selection.end
+    before, masked, after = inputs.chunks[:axis], inputs.chunks[axis:end], inputs.chunks[end:]
+    dtype = inputs.arrays[0].dtype
+    unknown = [
+        name
+        for name, one in zip(("x", "mask"), inputs.arrays, strict=True)
+        if is_unknown(one.shape)
+    ]
+    # Only the mask's axes are reordered: the same, for each block of the other axes of x.
+    others = [(first, last) for first in blocks_of(before) for last in blocks_of(after)]
+    if is_in_order(selection.op, unknown, masked):
+        graph = Graph(selection.op, inputs.arrays, selection)
+        task = partial(inputs.check, selection.of_chunk)
+        selected = graph.map("chunk", task, inputs.axes, inputs.chunks)
+        count = math.prod(map(len, masked))
+        for first, last in others:
+            for position, block in enumerate(blocks_of(masked)):
+                graph.use_as_output((*first, position, *last), selected((*first, *block, *last)))
+    else:
+        banding = Banding(masked, dtype.itemsize * largest_chunk(before + after))
+        graph = Graph(selection.op, inputs.arrays, selection, banding.limit)
+        tiles = {block: banding.tiles.get(block[axis:end]) for block in blocks_of(inputs.chunks)}
+        run_axis = max(one for one, sizes in enumerate(masked) if len(sizes) > 1)
+        task = partial(inputs.check, partial(selection.pack, run_axis))
+        packed = graph.map("pack", task, inputs.axes, inputs.chunks, tiles)
+
+        def sender(first: Block, last: Block, block: Block) -> TaskRef:
+            return packed((*first, *block, *last))
+
+        for first, last in others:
+            deliveries = banding.deliver(graph, partial(sender, first, last))
+            count = len(deliveries)
+            for position, (band, number, inbox) in enumerate(deliveries):
+                graph.add_output((*first, position, *last), selection.merge, band, number, *inbox)
+    chunks = (*before, (math.nan,) * count, *after)
+    return graph.result(chunks, selection.run.meta(len(chunks), dtype))
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """The tasks of a call whose mask lies along the axes from `axis` to before `end`.
+
+    A *run* is what a chunk selects with the mask's coordinates before `run_axis` held fixed.
+    No later axis is chunked, so a run stays in one piece in the result.
+    """
+
+    op: str
+    run: Runner
+    axis: int
+    end: int
+
+    def of_chunk(self, x: Chunk, mask: Chunk) -> Chunk:
+        attrs = {"axis": self.axis} if self.op == "boolean_mask" else {}
+        return self.run(self.op, x, mask, **attrs)
+
+    def pack(self, run_axis: int, x: Chunk, mask: Chunk, tile: Tile) -> Mail:
+        """For each band: what this chunk selects there, and the length of each run."""
+        x, mask = self.run.on_one_place(x, mask)
+        library = library_of(x)
+        if self.op == "masked_select":
+            x, mask = (library.broadcast_to(one, tile.box.shape) for one in (x, mask))
+        inner = tuple(range(run_axis, mask.ndim))
+        narrow = np.min_scalar_type(math.prod(mask.shape[run_axis:]))
+        parcels = []
+        for number, place, window in tile.parts():
+            values = self.of_chunk(x[(slice(None),) * self.axis + window], mask[window])
+            lengths = self.run("count_nonzero", mask[window], axis=inner).astype(narrow)
+            parcels.append(Parcel(number, place, (values, lengths)))
+        return Mail(parcels)
+
+    def merge(self, band: Box, number: int, *inbox: Mail) -> Chunk:
+        """A band's runs in row-major order."""
+        parcels = opened(number, inbox)
+        library = library_of(*parcels[0].arrays)
+        values = library.concatenate([parcel.arrays[0] for parcel in parcels], self.axis)
+        count = values.shape[self.axis]
+        if len(parcels) == 1 or count == 0:
+            return values
+        order = _row_major_order(band, parcels, count)
+        index = library.broadcast_to(order[:, None], (*values.shape[: self.axis], count, 1))
+        # All is in range, and "clip" does not wait for a GPU to say so.
+        return self.run("gather_nd", values, index, batch_dims=self.axis, mode="clip")
+
+
+def _row_major_order(band: Box, parcels: list[Parcel], count: int) -> Chunk:
+    """For each place in the band's result, where its value is among the parcels' values."""
+    library = library_of(*parcels[0].arrays)
+    dtype = np.int32 if count < 2**31 else np.int64
+    run_axis = parcels[0].arrays[1].ndim
+    starts = sorted({parcel.label.start[run_axis] for parcel in parcels})
+    columns = {start: column for column, start in enumerate(starts)}
+    lengths = library.empty((*band.shape[:run_axis], len(columns)), dtype)
+    old_ends = library.empty_like(lengths)
+    done: Any = 0
+    for _, place, (_, own_lengths) in parcels:
+        cells = (*place.window()[:run_axis], columns[place.start[run_axis]])
+        ends = library.cumsum(own_lengths, dtype=dtype) + done
+        lengths[cells], old_ends[cells] = own_lengths, ends.reshape(own_lengths.shape)
+        done = ends[-1]
+    new_ends = library.cumsum(lengths, dtype=dtype)
+    shifts = old_ends.reshape(-1) - new_ends
+    order = library.arange(count, dtype=dtype)
+    if library is np:
+        order += np.repeat(shifts, lengths.reshape(-1))
+    else:  # with a thread for each element, a search is the quicker way to its run
+        order += shifts[library.searchsorted(new_ends, order, side="right")]
+    return order

@@ -1,0 +1,73 @@
+"""How a task calls the registry on its chunks."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+import phi_lite as phi
+
+if TYPE_CHECKING:
+    from dask.array import Array
+
+#: A NumPy or CuPy array.
+Chunk: TypeAlias = Any
+
+
+def library_of(*chunks: Chunk) -> Any:
+    """The module `cupy` if any of the chunks is CuPy's, else `numpy`."""
+    cupy_array = getattr(sys.modules.get("cupy"), "ndarray", ())
+    return sys.modules["cupy"] if any(isinstance(one, cupy_array) for one in chunks) else np
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Carries the caller's options to the workers, and runs ops there under them."""
+
+    options: tuple[tuple[str, Any], ...]
+    #: Whether some input has CuPy chunks, and so the result has.
+    is_on_gpu: bool
+
+    @classmethod
+    def for_call(cls, op: str, options: Mapping[str, Any], **inputs: Array) -> Runner:
+        for name, array in inputs.items():
+            _require_plain_chunks(op, name, array._meta)
+        # Dask already runs a task on each core.
+        settings = {**options, "threads": options["threads"] or 1}
+        library = library_of(*(array._meta for array in inputs.values()))
+        return cls(tuple(sorted(settings.items())), library is not np)
+
+    def __call__(self, op: str, *chunks: Chunk, **attrs: Any) -> Any:
+        with phi.options(**dict(self.options)):
+            return phi.run(op, *self.on_one_place(*chunks), **attrs)
+
+    def on_one_place(self, *chunks: Chunk) -> list[Chunk]:
+        """The chunks as arrays, with NumPy's moved to the GPU if others are there."""
+        # Dask's reductions leave NumPy scalars as chunks.
+        arrays = [np.asarray(one) if isinstance(one, np.generic) else one for one in chunks]
+        on_gpu = [array for array in arrays if library_of(array) is not np]
+        if not (on_gpu or self.is_on_gpu):
+            return arrays
+        place = phi.place_of(on_gpu[0]) if on_gpu else "cuda"
+        return [phi.to_tensor(one, place) if library_of(one) is np else one for one in arrays]
+
+    def meta(self, rank: int, dtype: Any) -> Chunk:
+        """The empty array from which Dask learns what a result's chunks will be."""
+        return (sys.modules["cupy"] if self.is_on_gpu else np).empty((0,) * rank, dtype)
+
+
+def _require_plain_chunks(op: str, name: str, meta: Any) -> None:
+    if isinstance(meta, np.ma.MaskedArray):
+        raise phi.InvalidArgumentError(
+            f"{op}: {name} has masked chunks, whose mask would be lost. "
+            f"Pass dask.array.ma.filled({name}, value)."
+        )
+    if not isinstance(meta, np.ndarray | np.generic) and library_of(meta) is np:
+        raise phi.InvalidArgumentError(
+            f"{op}: {name} has chunks of type {type(meta).__name__}. "
+            f"Turn them into NumPy or CuPy arrays with {name}.map_blocks."
+        )
