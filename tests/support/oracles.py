@@ -1,0 +1,174 @@
+"""Each op as plain Python loops over elements kept as bytes. NumPy only carries them in and out."""
+
+import itertools
+import math
+import struct
+
+import numpy as np
+
+
+class BadIndexError(Exception):
+    """Holds the position, the value, the axis and its size."""
+
+
+def places(shape):
+    return itertools.product(*map(range, shape))
+
+
+def cells(array):
+    """Each element's bytes, by coordinates, in row-major order."""
+    data, size = array.tobytes(), array.itemsize
+    return {at: data[i * size : (i + 1) * size] for i, at in enumerate(places(array.shape))}
+
+
+def pack(elements, shape, dtype):
+    return np.frombuffer(b"".join(elements), dtype).reshape(shape)
+
+
+def number(element, dtype):
+    if dtype.name == "bfloat16":
+        return struct.unpack("<f", b"\0\0" + element)[0]
+    if dtype.kind == "f":
+        return struct.unpack({2: "<e", 4: "<f", 8: "<d"}[len(element)], element)[0]
+    if dtype.kind == "c":
+        return complex(*struct.unpack({8: "<ff", 16: "<dd"}[len(element)], element))
+    return int.from_bytes(element, "little", signed=dtype.kind == "i")
+
+
+def numbers(array):
+    return {at: number(element, array.dtype) for at, element in cells(array).items()}
+
+
+def element_of(value, dtype):
+    if dtype.kind in "iu":
+        return (value % (1 << 8 * dtype.itemsize)).to_bytes(dtype.itemsize, "little")
+    return np.array(value, dtype).tobytes()
+
+
+def common_shape(*arrays):
+    rank = max(array.ndim for array in arrays)
+    padded = [(1,) * (rank - array.ndim) + array.shape for array in arrays]
+    return tuple(next((n for n in sizes if n != 1), 1) for sizes in zip(*padded, strict=True))
+
+
+def spread(array, shape):
+    """The elements of `array` broadcast to `shape`, in row-major order."""
+    own, extra = cells(array), len(shape) - array.ndim
+    return [
+        own[tuple(0 if n == 1 else i for i, n in zip(at[extra:], array.shape, strict=True))]
+        for at in places(shape)
+    ]
+
+
+def truths(mask, shape):
+    return [element != b"\0" for element in spread(mask, shape)]
+
+
+def where_index(condition):
+    rows = [at for at, value in numbers(condition).items() if value != 0]
+    return np.array(rows, np.int64).reshape(len(rows), condition.ndim)
+
+
+def where_index_static(condition, *, size, fill_value=None):
+    rows = where_index(condition).tolist()
+    padding = condition.shape if fill_value is None else [fill_value] * condition.ndim
+    indices = np.array((rows + [padding] * size)[:size], np.int64)
+    return indices.reshape(size, condition.ndim), np.array(len(rows), np.int64)
+
+
+def count_nonzero(x, *, axis=None):
+    axes = range(x.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+    kept = [a for a in range(x.ndim) if a not in axes and a - x.ndim not in axes]
+    shape = [x.shape[a] for a in kept]
+    counts = dict.fromkeys(places(shape), 0)
+    for at, value in numbers(x).items():
+        counts[tuple(at[a] for a in kept)] += value != 0
+    return np.array(list(counts.values()), np.int64).reshape(shape)
+
+
+def _selected(x, mask):
+    shape = common_shape(x, mask)
+    return list(itertools.compress(spread(x, shape), truths(mask, shape)))
+
+
+def masked_select(x, mask):
+    chosen = _selected(x, mask)
+    return pack(chosen, len(chosen), x.dtype)
+
+
+def masked_select_static(x, mask, *, size, fill_value=0):
+    chosen = _selected(x, mask)
+    padded = chosen + [element_of(fill_value, x.dtype)] * size
+    return pack(padded[:size], size, x.dtype), np.array(len(chosen), np.int64)
+
+
+def boolean_mask(x, mask, *, axis=0):
+    axis = axis + x.ndim if axis < 0 else axis
+    before, after = x.shape[:axis], x.shape[axis + mask.ndim :]
+    kept, own = [at for at, value in numbers(mask).items() if value], cells(x)
+    elements = [own[i + j + k] for i in places(before) for j in kept for k in places(after)]
+    return pack(elements, (*before, len(kept), *after), x.dtype)
+
+
+def masked_scatter(x, mask, source, *, exact=True):
+    shape, supply = common_shape(x, mask), iter(cells(source).values())
+    assert not exact or sum(truths(mask, shape)) == source.size
+    pairs = zip(spread(x, shape), truths(mask, shape), strict=True)
+    return pack([next(supply, old) if is_true else old for old, is_true in pairs], shape, x.dtype)
+
+
+def where(condition, x, y):
+    shape = common_shape(condition, x, y)
+    triples = zip(truths(condition, shape), spread(x, shape), spread(y, shape), strict=True)
+    return pack([a if is_true else b for is_true, a, b in triples], shape, x.dtype)
+
+
+def where_grad(condition, dout, *, needs=(True, True)):
+    zero = np.zeros((), dout.dtype)
+    dx, dy = where(condition, dout, zero), where(condition, zero, dout)
+    return dx if needs[0] else None, dy if needs[1] else None
+
+
+def _addresses(x, index, batch_dims, mode):
+    """The gathered shape, and for each of its elements the coordinates in `x`, or `None`."""
+    depth, given, found = index.shape[-1], numbers(index), []
+    tail = x.shape[batch_dims + depth :]
+    for row in places(index.shape[:-1]):
+        head = list(row[:batch_dims])
+        for k in range(depth):
+            value, size = given[(*row, k)], x.shape[batch_dims + k]
+            if -size <= value < size:
+                head.append(value + size if value < 0 else value)
+            elif mode == "fill":
+                head.append(None)
+            elif mode == "clip" and size:
+                head.append(0 if value < 0 else size - 1)
+            else:
+                raise BadIndexError((*row, k), value, batch_dims + k, size)
+        found += [None if None in head else (*head, *rest) for rest in places(tail)]
+    return index.shape[:-1] + tail, found
+
+
+def gather_nd(x, index, *, batch_dims=0, mode="raise", fill_value=0):
+    shape, addresses = _addresses(x, index, batch_dims, mode)
+    own = {**cells(x), None: element_of(fill_value, x.dtype)}
+    return pack([own[at] for at in addresses], shape, x.dtype)
+
+
+def scatter_nd(x, index, updates, *, reduce="set", batch_dims=0, mode="raise"):
+    """Float sums are made in double precision, so give it values that add exactly."""
+    shape, addresses = _addresses(x, index, batch_dims, mode)
+    own, arrivals = cells(x), {}
+    for at, element in zip(addresses, spread(updates, shape), strict=True):
+        if at is not None:
+            arrivals.setdefault(at, [own[at]]).append(element)
+    for at, elements in arrivals.items():
+        values = [number(element, x.dtype) for element in elements]
+        if reduce == "set":
+            own[at] = elements[-1]
+        elif reduce != "add" and any(map(math.isnan, values)):
+            own[at] = element_of(math.nan, x.dtype)
+        else:
+            total = {"add": sum, "min": min, "max": max}[reduce](values)
+            own[at] = element_of(total, x.dtype)
+    return pack(own.values(), x.shape, x.dtype)
