@@ -1,0 +1,3 @@
+from phi_lite.testing import suite
+
+test_conformance = suite("opencl")
