@@ -12,7 +12,7 @@ import numpy as np
 import phi_lite as phi
 
 from .guard import Guard, LibraryGuard
-from .mailbox import Mailbox
+from .mailbox import EMPTY, Mailbox
 from .routine import THREADS, Routine
 from .runtime import Array, cuda, is_capturing, translated
 from .timing import timed
@@ -147,12 +147,22 @@ class CudaContext(phi.Context):
             self.record("sync", "wait", start_ns=start, duration_ns=time.perf_counter_ns() - start)
 
     def mailbox(self) -> Mailbox:
-        """A word for a routine to write at `.address`, and for `receive` to wait for."""
+        """A word for a routine to write at `.address`, to be received as a flag or a count."""
         self.refuse_capture()
         return Mailbox.take()
 
-    def receive(self, box: Mailbox) -> int:
+    def receive_flag(self, box: Mailbox) -> bool:
+        """Whether any of the queued routines wrote to `box`."""
         self.wait()
+        return self._received(box) != EMPTY
+
+    def receive_count(self, box: Mailbox) -> int:
+        """The one value that is written to `box`. Its routine need not have ended."""
+        if self.backend.tracing or not box.fills_soon():
+            self.wait()
+        return self._received(box)
+
+    def _received(self, box: Mailbox) -> int:
         if self.backend.tracing:
             self.record("copy", "d2h", nbytes=8)
         return box.release()

@@ -31,8 +31,11 @@ DTYPES = {
 def is_readable(array: Array) -> bool:
     """Whether each element is aligned and in the device's byte order."""
     itemsize = array.itemsize
-    aligned = itemsize == 1 or math.gcd(itemsize, array.data.ptr, *array.strides) == itemsize
-    return bool(aligned and array.dtype.isnative)
+    return bool(
+        not array.data.ptr % itemsize
+        and (array._c_contiguous or math.gcd(itemsize, *array.strides) == itemsize)
+        and array.dtype.isnative
+    )
 
 
 @plan

@@ -6,6 +6,8 @@ import ctypes
 
 from .runtime import cuda
 
+EMPTY = -1
+_POLLS = range(1000)  # some tens of microseconds, for which the GIL is held
 _PAGE = 4096
 _SPACING = 64  # a cache line each
 _free: list[Mailbox] = []
@@ -26,7 +28,6 @@ class Mailbox:
 
     @staticmethod
     def take() -> Mailbox:
-        """A mailbox that holds 0."""
         try:
             box = _free.pop()
         except IndexError:
@@ -34,11 +35,19 @@ class Mailbox:
             page = runtime.hostAlloc(_PAGE, runtime.hostAllocPortable | runtime.hostAllocMapped)
             box, *others = map(Mailbox, range(page, page + _PAGE, _SPACING))
             _free.extend(others)
-        box._word.value = 0
+        box._word.value = EMPTY
         return box
 
+    def fills_soon(self) -> bool:
+        """Watch for a moment, which sees a value microseconds before the driver would report."""
+        word = self._word
+        for _ in _POLLS:  # noqa: SIM110 - a generator would look half as often
+            if word.value != EMPTY:
+                return True
+        return False
+
     def release(self) -> int:
-        """Its value. The routine that writes it must have ended."""
+        """Its value. No write to it may still be under way."""
         value = self._word.value
         _free.append(self)
         return value

@@ -17,8 +17,8 @@ struct alignas(16) Chunk {
 };
 
 struct Bitmask {
-  Chunk* chunks;
-  i64* chunk_starts;  // true elements in earlier chunks; one more entry holds the total
+  const Chunk* chunks;
+  const i64* chunk_starts;  // true elements in earlier chunks; one more entry holds the total
 
   PHI_INLINE const u32* words(i64 segment) const {
     return chunks[segment / kChunkSegments].words + segment % kChunkSegments * 32;

@@ -78,39 +78,42 @@ struct Positions {
   }
 };
 
-// Each lane keeps to one column of the output, so its two divisors stay in registers.
+// The output is written in whole lines of 32 words. Lines that are `period` rows apart give each
+// lane the same column, so its two divisors stay in registers.
 template <class Index, int kRank>
 struct Coordinates {
   using T = i64;
 
-  i32 rank, rows_per_step;
+  i32 rank, period;
   Axis<Index> tails[kRank + 1];  // the product of the sizes from each axis on; stride: its size
   i64 fill[kRank];
 
   PHI_INLINE void write(i64* out, const i64*, const Batch& batch) const {
-    const int own_row = lane_index() / rank;
-    if (own_row >= rows_per_step) return;
-    for (int axis = lane_index() - own_row * rank; axis < rank; axis += 32) {
+    const int step = period * rank, words = batch.count * rank;
+    out += batch.start * rank;
+    const int skew = int(batch.start * rank & 31);
+    for (int line = 0; line < smaller(step, words + skew); line += 32) {
+      const u32 word = step + line + lane_index() - skew;  // a period late, to be positive
+      const int row = word / rank, axis = word - row * rank;
       const Axis<Index> outer = tails[axis], inner = tails[axis + 1];
-      i64* column = out + batch.start * rank + axis;
-#pragma unroll 2
-      for (int k = own_row; k < batch.count; k += rows_per_step) {
+#pragma unroll 4
+      for (int k = row - period; k < batch.count; k += period) {
+        if (k < 0) continue;
         const Index position = Index(batch.first) + batch.stage[k];
-        column[k * rank] = inner.divide(position) - outer.divide(position) * Index(outer.stride);
+        out[k * rank + axis] =
+            inner.divide(position) - outer.divide(position) * Index(outer.stride);
       }
     }
   }
 
   PHI_INLINE void pad(i64* out, i64 from, i64 to) const {
     if (from >= to) return;
-    const int own_row = lane_index() / rank;
-    if (own_row >= rows_per_step) return;
-    const i64 step = i64(gridDim.x) * kWarps * rows_per_step;
-    for (int axis = lane_index() - own_row * rank; axis < rank; axis += 32) {
+    const i64 step = i64(gridDim.x) * kWarps * period;
+    for (int word = lane_index(); word < period * rank; word += 32) {
+      const int row = word / rank, axis = word - row * rank;
       const i64 value = fill[axis];
-      for (i64 k = from + grid_warp() * rows_per_step + own_row; k < to; k += step) {
+      for (i64 k = from + grid_warp() * period + row; k < to; k += step)
         out[k * rank + axis] = value;
-      }
     }
   }
 };
@@ -128,6 +131,7 @@ struct Output {
     Stage& stage = stages[warp_index()];
     const int lane = lane_index();
     int count = kSegment + 1;
+    u32 word = words[lane];
     if (segments == 4) {
       const uint4 own = reinterpret_cast<const uint4*>(words)[lane];
       const Prefix<int> prefix =
@@ -144,7 +148,7 @@ struct Output {
 #pragma unroll 1
     for (int segment = 0; segment < (staged ? 1 : segments) && start < rows; ++segment) {
       if (!staged) {
-        const u32 word = words[segment * 32 + lane];
+        if (segment) word = words[segment * 32 + lane];
         const Prefix<int> prefix = warp_prefix(__popc(word));
         count = prefix.total;
         stage.append(word, segment * kSegment + lane * 32, prefix.before);
@@ -188,7 +192,7 @@ struct CompactSmall {
   PHI_INLINE void operator()() const {
     __shared__ Chunk chunk;
     const int total = truth.pack(mask, 0, chunk);
-    if (threadIdx.x == 0) *count = total;
+    if (threadIdx.x == 0) *static_cast<volatile i64*>(count) = total;  // the host may be watching
 #pragma unroll 1
     for (int segment = warp_index(); segment * kSegment < truth.layout.size; segment += kWarps) {
       output.expand(sink, chunk.words + segment * 32, 1, segment * kSegment,

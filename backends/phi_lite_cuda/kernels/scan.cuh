@@ -35,30 +35,3 @@ PHI_INLINE Prefix<T> block_prefix(T value) {
   __syncthreads();  // the next call reuses `warp_totals`
   return result;
 }
-
-// One block replaces each of `values` by the sum of those before it, and returns the sum of all.
-template <class T>
-PHI_INLINE T scan_in_place(T* values, i64 size) {
-  constexpr int kDepth = 16;
-  T carry = 0;
-  for (i64 round = 0; round < size; round += kThreads * kDepth) {
-    // A warp's stretch is read in whole lines, and scanned line by line.
-    const i64 first = round + warp_index() * 32 * kDepth + lane_index();
-    T held[kDepth], in_warp = 0;
-#pragma unroll
-    for (int j = 0; j < kDepth; ++j) held[j] = first + 32 * j < size ? values[first + 32 * j] : 0;
-#pragma unroll
-    for (int j = 0; j < kDepth; ++j) {
-      const Prefix<T> line = warp_prefix(held[j]);
-      held[j] = in_warp + line.before;
-      in_warp += line.total;
-    }
-    const Prefix<T> warps = block_prefix(lane_index() == 31 ? in_warp : T(0));
-#pragma unroll
-    for (int j = 0; j < kDepth; ++j) {
-      if (first + 32 * j < size) values[first + 32 * j] = carry + warps.before + held[j];
-    }
-    carry += warps.total;
-  }
-  return carry;
-}

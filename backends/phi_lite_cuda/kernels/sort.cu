@@ -55,8 +55,25 @@ struct ScanDigits {
   i64 tiles;
 
   PHI_INLINE void operator()() const {
-    const Key total = scan_in_place(counts + blockIdx.x * tiles, tiles);
-    if (threadIdx.x == 0) counts[kDigits * tiles + blockIdx.x] = total;
+    constexpr int kDepth = 4;
+    Key* own_counts = counts + blockIdx.x * tiles;
+    Key carry = 0;
+    for (i64 round = 0; round < tiles; round += kThreads * kDepth) {
+      const i64 first = round + threadIdx.x * kDepth;
+      Key held[kDepth], sum = 0;
+#pragma unroll
+      for (int j = 0; j < kDepth; ++j)
+        sum += held[j] = first + j < tiles ? own_counts[first + j] : 0;
+      const Prefix<Key> prefix = block_prefix(sum);
+      sum = carry + prefix.before;
+#pragma unroll
+      for (int j = 0; j < kDepth; ++j) {
+        if (first + j < tiles) own_counts[first + j] = sum;
+        sum += held[j];
+      }
+      carry += prefix.total;
+    }
+    if (threadIdx.x == 0) counts[kDigits * tiles + blockIdx.x] = carry;
   }
 };
 

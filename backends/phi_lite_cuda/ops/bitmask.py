@@ -22,7 +22,7 @@ from ..layout import (
     plan,
     view_of,
 )
-from ..routine import Routine, blocks_for
+from ..routine import THREADS, Routine, blocks_for
 from ..runtime import Array
 
 SEGMENT = 1024  # kSegment
@@ -31,7 +31,7 @@ CHUNK = 32 * SEGMENT  # kChunk
 SMALL = 8192
 _CHUNK_BYTES = CHUNK // 8 + 32 * 4
 _BOOL = np.dtype("bool")
-_scan = Routine("bitmask.cu", "ScanChunks", "3q", blocks=1)
+_scan = Routine("bitmask.cu", "ScanChunks", "4q")
 
 
 def magnitude_bits(dtype: np.dtype[Any]) -> bytes:
@@ -61,22 +61,26 @@ def _pack(view: View, dtype: np.dtype[Any], shape: Shape) -> Routine:
 class Bitmask:
     """The truth of `mask`, broadcast to `shape`. It can be used after `scan` or `count`."""
 
-    __slots__ = ("_memory", "addresses", "chunks")
+    __slots__ = ("_counts", "_memory", "addresses", "chunks")
 
     def __init__(self, ctx: CudaContext, mask: Array, shape: Shape) -> None:
         self.chunks = chunks = max(blocks_for(math.prod(shape), CHUNK), 1)
-        self._memory = ctx.workspace(chunks * _CHUNK_BYTES + (chunks + 1) * 8)
-        starts = self._memory.ptr + chunks * _CHUNK_BYTES
+        counts_bytes = blocks_for(chunks, 4) * 16
+        self._memory = ctx.workspace(chunks * _CHUNK_BYTES + counts_bytes + (chunks + 1) * 8)
+        bits = self._memory.ptr
+        self._counts = bits + chunks * _CHUNK_BYTES
         #: The fields of the struct `Bitmask`.
-        self.addresses: tuple[int, int] = self._memory.ptr, starts
+        self.addresses: tuple[int, int] = bits, self._counts + counts_bytes
         mask = in_reading_order(ctx, mask, _BOOL)
-        _pack(view_of(mask), mask.dtype, shape)(ctx, mask.data.ptr, *self.addresses, blocks=chunks)
+        pack = _pack(view_of(mask), mask.dtype, shape)
+        pack(ctx, mask.data.ptr, bits, self._counts, blocks=chunks)
 
     def scan(self, ctx: CudaContext, count_address: int = 0) -> None:
-        _scan(ctx, self.addresses[1], count_address, self.chunks)
+        blocks = blocks_for(self.chunks + 1, 4 * THREADS)
+        _scan(ctx, self._counts, self.addresses[1], count_address, self.chunks, blocks=blocks)
 
     def count(self, ctx: CudaContext) -> int:
         """Scan, and wait for the number of true elements."""
         box = ctx.mailbox()
         self.scan(ctx, box.address)
-        return ctx.receive(box)
+        return ctx.receive_count(box)

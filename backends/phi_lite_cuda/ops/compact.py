@@ -37,6 +37,7 @@ _SMALL_OUTPUT = 1 << 16
 _MAX_PADDING_BLOCKS = 4096
 #: From this many elements on, a quarter as many warps still fill a GPU.
 _PLENTY = 1 << 24
+_SPARSE = 8  # elements for each true one
 
 
 @plan
@@ -55,7 +56,7 @@ def _coordinates(shape: Shape, fill: Shape) -> Part:
     sizes = [*(shape if all(shape) else [1] * rank), *[1] * (room + 1 - rank)]
     encoding = Encoding(extent=math.prod(sizes))
     tails = (encoding.axis(math.prod(sizes[axis:]), size) for axis, size in enumerate(sizes))
-    head = struct.pack("2i", rank, max(32 // rank, 1))
+    head = struct.pack("2i", rank, 32 // math.gcd(rank, 32))
     name = f"Coordinates<{encoding.index}, {room}>"
     return name, head + b"".join(tails) + words(*fill).ljust(8 * room)
 
@@ -94,7 +95,7 @@ def _expand(
     ctx: CudaContext, out: Array, x: Array | None, bitmask: Bitmask, shape: Shape, fill: Any = None
 ) -> None:
     rows, size = out.shape[0], bitmask.chunks * CHUNK
-    is_sparse = rows * 8 < size
+    is_sparse = rows * _SPARSE < size
     if x is not None and not is_sparse:
         x = in_reading_order(ctx, x, x.dtype)
     segments = 4 if is_sparse and size >= _PLENTY else 1
@@ -121,7 +122,7 @@ def _exact(ctx: CudaContext, x: Array | None, mask: Array, shape: Shape) -> Arra
     room = ctx.workspace(size * math.prod(row) * dtype.itemsize)
     box = ctx.mailbox()
     _in_one_block(ctx, room.ptr, size, x, mask, shape, box.address)
-    out = ctx.output((ctx.receive(box), *row), dtype)
+    out = ctx.output((ctx.receive_count(box), *row), dtype)
     if out.size:
         ctx.copy_bytes("d2d", out.data.ptr, room.ptr, out.nbytes)
     return out
@@ -149,7 +150,7 @@ def true_positions(ctx: CudaContext, mask: Array) -> tuple[Any, int]:
         room, box = ctx.workspace(8 * size), ctx.mailbox()
         routine = _small(view_of(mask), mask.dtype, mask.shape, _coordinates((size,), ()))
         routine(ctx, room.ptr, 0, size, mask.data.ptr, box.address, False)
-        return room, ctx.receive(box)
+        return room, ctx.receive_count(box)
     bitmask = Bitmask(ctx, mask, mask.shape)
     out = ctx.output((bitmask.count(ctx),), _INT64)
     if out.size:

@@ -44,7 +44,7 @@ def gather_nd(
     if routine is not None:
         box = ctx.mailbox() if mode == "raise" else None
         routine(ctx, x.data.ptr, out.data.ptr, index.data.ptr, box.address if box else 0)
-        if not (box and ctx.receive(box)):
+        if not (box and ctx.receive_flag(box)):
             return out
     check_index(ctx, "gather_nd", x.shape, index, batch_dims, mode)
     return out

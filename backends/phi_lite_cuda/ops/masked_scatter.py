@@ -79,4 +79,4 @@ def _fill(
         bitmask.scan(ctx, count_address)
         blocks = blocks_for(out.size, SEGMENT * THREADS // 32)
         _large(view_of(x), view_of(source), shape)(ctx, *arrays, *bitmask.addresses, blocks=blocks)
-    return ctx.receive(box) if box else None
+    return ctx.receive_count(box) if box else None

@@ -174,7 +174,7 @@ def scatter_nd(
         views = view_of(x), view_of(index), view_of(updates)
         route = _plan(*views, x.dtype, reduce, batch_dims, mode)
         box = route(ctx, out, x, index.data.ptr, updates.data.ptr, mode == "raise")
-        if not (box and ctx.receive(box)):
+        if not (box and ctx.receive_flag(box)):
             return out
     else:
         copy_into(ctx, out, x)
