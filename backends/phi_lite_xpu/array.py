@@ -44,6 +44,11 @@ class Array:
     def nbytes(self) -> int:
         return self._allocation.nbytes
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d array has no len().")
+        return self.shape[0]
+
     def __repr__(self) -> str:
         allocation = self._allocation
         state = ", freed" if allocation.is_freed or allocation.memory.has_ended else ""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
     from rich.text import Text
 
 #: A table's cell: text, or text and its Rich style.
@@ -59,7 +59,7 @@ def say(
 ) -> None:
     """Print `message`, wrapping each of its lines under its own indentation, plus `hang`."""
     out = console(stderr=stderr)
-    out.print(text((_wrapped(message, out.width, indent, hang), style)), soft_wrap=True)
+    _show(out, text((_wrapped(message, out.width, indent, hang), style)), soft_wrap=True)
 
 
 def print_lines(lines: str) -> None:
@@ -97,11 +97,7 @@ def print_table(
         table.add_column(header, justify="right" if column in right else "left", overflow="fold")
     for row in cells:
         table.add_row(*row)
-    out = console(stderr=stderr)
-    with out.capture() as captured:
-        out.print(Padding(table, (0, 0, 0, indent), expand=False))
-    for line in captured.get().splitlines():
-        print(line.rstrip(), file=out.file)
+    _show(console(stderr=stderr), Padding(table, (0, 0, 0, indent), expand=False))
 
 
 def print_json(document: object) -> None:
@@ -112,16 +108,29 @@ def _report(label: str, style: str, message: str) -> None:
     out = console(stderr=True)
     line = text(_wrapped(f"{label} {message}", out.width, 0, 2))
     line.stylize(style, 0, len(label))
-    out.print(line, soft_wrap=True)
+    _show(out, line, soft_wrap=True)
+
+
+def _show(out: Console, what: RenderableType, *, soft_wrap: bool = False) -> None:
+    """Print without trailing spaces, and leave a closed pipe to the frame."""
+    with out.capture() as captured:
+        out.print(what, soft_wrap=soft_wrap)
+    for line in captured.get().splitlines():
+        print(line.rstrip(), file=out.file)
+    out.file.flush()
 
 
 def _wrapped(message: str, columns: int, indent: int, hang: int) -> str:
+    from rich.cells import cell_len
+
     lines = []
     for line in _printable(message).split("\n"):
-        margin = " " * min(indent + len(line) - len(line.lstrip()), columns // 2)
+        margin = " " * min(indent + len(line) - len(line.lstrip()), columns // 4)
+        # textwrap counts characters, and some take two columns.
+        room = max(columns - (cell_len(line) - len(line)), columns // 2)
         lines += textwrap.wrap(
             line.strip(),
-            columns,
+            min(room, columns),
             initial_indent=margin,
             subsequent_indent=margin + " " * hang,
             break_on_hyphens=False,

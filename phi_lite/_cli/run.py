@@ -48,11 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     _, place = resolve_place(args.place)
-    require_op(args.op)
     _check_destinations(args.output, args.trace)
+    require_op(args.op)
     schema = table.schemas.get(args.op)
-    if schema is not None:
-        schema.require_inputs(len(args.inputs))
     dtype = None if args.dtype is None else canonical_name(args.dtype)
     attrs = read_attributes(args.attr)
     inputs = read_inputs(args.inputs, schema, place, dtype)
@@ -87,9 +85,9 @@ def _check_destinations(path: str | None, trace: str | bool | None) -> None:
         array_files.require_writable("-o", path)
     if isinstance(trace, str):
         is_literal = trace.startswith("[") and trace.endswith("]")
-        if is_literal or trace.lower().endswith(_ARRAY_SUFFIXES):
+        if is_literal or trace in table.op_names() or trace.lower().endswith(_ARRAY_SUFFIXES):
             raise phi.InvalidArgumentError(
-                f"--trace would write JSON to {trace!r}, which looks like an input. "
+                f"--trace would write JSON to {trace!r}, which looks like an op or an input. "
                 "Put --trace last, or name a .json file."
             )
         array_files.require_writable("--trace", trace)
