@@ -15,7 +15,7 @@ from ..runner import Chunk, library_of
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
-    meta = array._meta.astype(dtype)
+    meta = np.empty_like(array._meta, dtype=dtype)
     graph = Graph("cast", [array], dtype.name)
     result = graph.mapped_result(partial(_cast, dtype), [range(array.ndim)], array.chunks, meta)
     if _saturates(array.dtype, dtype):

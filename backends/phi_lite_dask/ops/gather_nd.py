@@ -47,7 +47,8 @@ def gather_nd(
     x, index, check = _arrange(x, index, batch_dims)
     as_written = rechunk(as_written, index.chunks) if as_written.dtype != index.dtype else index
 
-    graph = Graph(_OP, [x, index, as_written], run, batch_dims, mode, fill_value.tobytes())
+    settings = run, batch_dims, mode, fill_value.tobytes(), guest_values(index) is None
+    graph = Graph(_OP, [x, index, as_written], *settings)
     call = _Call(graph, _Tasks(run, batch_dims, mode, fill_value), x, index)
     may_be_empty = not all(size > 0 for size in x.shape[call.indexed])
     if index.shape[-1] and (mode == "raise" or (mode == "clip" and may_be_empty)):

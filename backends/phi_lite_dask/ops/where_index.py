@@ -13,7 +13,7 @@ from dask.array import Array
 from ..bands import Banding, Box, Tile, is_in_order
 from ..chunking import edges_of, is_unknown
 from ..exchange import Mail, Parcel, opened
-from ..graph import Graph, blocks_of, chunk_of
+from ..graph import Block, Graph, blocks_of, chunk_of
 from ..runner import Chunk, Runner, library_of
 
 _OP = "where_index"
@@ -48,7 +48,7 @@ def _by_chunk(run: Runner, condition: Array) -> Graph:
 def _by_measured_chunk(run: Runner, condition: Array) -> Graph:
     """A chunk's corner follows from the one before it, so chunks need not wait for later ones."""
     graph = Graph(_OP, [condition], run)
-    corners = {}
+    corners: dict[Block, Any] = {}
     for position, block in enumerate(blocks_of(condition.chunks)):
         corner = (0,) * len(block)
         if any(block):

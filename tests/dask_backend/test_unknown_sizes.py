@@ -1,0 +1,87 @@
+"""The result of one op, whose size nobody knows yet, as the input of the next."""
+
+import numpy as np
+import pytest
+from support.chunked import assert_same, volume
+
+import phi_lite as phi
+
+da = pytest.importorskip("dask.array", reason="Dask is not installed")
+
+X, MASK = volume((6, 5, 4))
+PICKED = X[MASK]
+
+
+@pytest.fixture
+def x():
+    return da.from_array(X, (2, 3, 2))
+
+
+@pytest.fixture
+def mask():
+    return da.from_array(MASK, (4, 2, 4))
+
+
+def test_gather_at_the_true_places(x, mask):
+    assert_same(phi.gather_nd(x, phi.where_index(mask)), PICKED)
+    assert_same(phi.gather_nd(X, phi.where_index(mask)), PICKED)
+
+
+def test_ops_on_a_selection(x, mask):
+    picked = phi.masked_select(x, mask)
+    is_odd, expected = picked % 2 == 1, PICKED % 2 == 1
+    assert_same(phi.count_nonzero(is_odd), expected.sum())
+    assert_same(phi.where_index(is_odd), np.argwhere(expected))
+    assert_same(phi.masked_select(picked, is_odd), PICKED[expected])
+    assert_same(phi.boolean_mask(picked, is_odd), PICKED[expected])
+    assert_same(phi.where(is_odd, picked, 0), PICKED * expected)
+    assert_same(phi.where_grad(is_odd, picked)[1], PICKED * ~expected)
+    assert_same(phi.gather_nd(picked, [[-1], [0], [20]]), PICKED[[-1, 0, 20]])
+    assert_same(phi.gather_nd(picked, phi.where_index(is_odd)), PICKED[expected])
+
+
+def test_an_unknown_axis_beside_the_masked_ones(x):
+    rows = np.array([1, 0, 0, 0, 1, 1], bool)
+    result = phi.boolean_mask(phi.boolean_mask(x, rows), MASK[0], axis=1)
+    assert_same(result, X[rows][:, MASK[0]])
+
+
+def test_where_index_past_axes_of_single_rows():
+    x, mask = volume((3, 8))
+    picked = phi.boolean_mask(da.from_array(x % 3, (1, 3)), mask[0], axis=1)
+    assert_same(phi.where_index(picked), np.argwhere((x % 3)[:, mask[0]]))
+
+
+def test_batches_of_unknown_size():
+    x, _ = volume((4, 3))
+    keep = np.array([True, False, True, True])
+    index = da.from_array(np.array([[2], [0], [1], [0]]), 2)
+    batches = phi.boolean_mask(da.from_array(x, (2, 3)), keep)
+    result = phi.gather_nd(batches, phi.boolean_mask(index, keep), batch_dims=1)
+    assert result.compute().tolist() == [3, 8, 10]
+
+
+def test_the_error_says_how_to_get_the_sizes_and_that_works(x, mask):
+    rows = phi.boolean_mask(x, MASK[:, 0, 0])
+    with pytest.raises(phi.InvalidArgumentError, match=r"condition\.compute_chunk_sizes\(\)"):
+        phi.where_index(rows)
+    assert_same(phi.where_index(rows.compute_chunk_sizes()), np.argwhere(X[MASK[:, 0, 0]]))
+
+    picked = phi.masked_select(x, mask)
+    with pytest.raises(phi.InvalidArgumentError, match=r"Call x\.compute_chunk_sizes\(\) first"):
+        phi.masked_select(picked, PICKED > 50)
+    assert_same(phi.masked_select(picked.compute_chunk_sizes(), PICKED > 50), PICKED[PICKED > 50])
+
+
+def test_an_index_of_unknown_depth_is_refused(x):
+    index = phi.masked_select(da.arange(3, chunks=2), [True, True, False])
+    with pytest.raises(phi.InvalidArgumentError, match=r"index\.compute_chunk_sizes\(\)"):
+        phi.gather_nd(x, index)
+
+
+def test_chunks_that_differ_in_size_are_not_broadcast():
+    values = da.arange(6, chunks=3)
+    first = phi.masked_select(values, np.array([1, 0, 0, 1, 1, 1], bool))
+    second = phi.masked_select(values, np.array([1, 1, 1, 0, 0, 1], bool))
+    with pytest.raises(phi.InvalidArgumentError, match=r"differ in size.*compute_chunk_sizes"):
+        phi.where(first > 3, second, -1).compute()

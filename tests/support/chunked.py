@@ -1,0 +1,121 @@
+"""Random calls on chunked arrays, with what plain NumPy gives for them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+OPS = (
+    *("where_index", "count_nonzero", "masked_select", "boolean_mask"),
+    *("where", "where_grad", "gather_nd"),
+)
+DTYPES = ("bool", "uint8", "int16", "int64", "float16", "float32", "float64", "complex128")
+
+
+class Call(NamedTuple):
+    op: str
+    inputs: list
+    attrs: dict
+    expected: tuple
+
+
+def random_chunks(rng, shape):
+    """Uneven chunks, some of them empty."""
+
+    def along(size):
+        kind = rng.integers(5)
+        if kind == 0 or (kind == 1 and not 0 < size < 6):
+            return (size,)
+        if kind == 1:
+            return (1,) * size
+        cuts = np.sort(rng.integers(0, size + 1, rng.integers(1, 4)))
+        return tuple(np.diff([0, *cuts, size]).tolist())
+
+    return tuple(along(size) for size in shape)
+
+
+def chunked(rng, inputs, convert=np.asarray):
+    """Each input chunked its own way; all but one may stay NumPy arrays."""
+    import dask.array as da
+
+    def lazy(array):
+        chunks = random_chunks(rng, array.shape)
+        return da.from_array(convert(array), chunks, name=False, asarray=False)
+
+    sure = rng.integers(len(inputs))
+    return [lazy(one) if i == sure or rng.random() < 0.7 else one for i, one in enumerate(inputs)]
+
+
+def random_call(rng, op, dtypes=DTYPES):
+    shape = _shape(rng, rng.integers(0, 5))
+    dtype = rng.choice(dtypes)
+    x = _values(rng, shape, dtype)
+    if op == "where_index":
+        return Call(op, [x], {}, (np.argwhere(x),))
+    if op == "count_nonzero":
+        axis = tuple(one for one in range(x.ndim) if rng.random() < 0.6)
+        return Call(op, [x], {"axis": axis}, ((x != 0).sum(axis),))
+    if op == "boolean_mask":
+        axis, end = sorted(rng.integers(0, x.ndim + 1, 2).tolist())
+        mask = _values(rng, shape[axis:end], bool)
+        return Call(op, [x, mask], {"axis": axis}, (x[(slice(None),) * axis + (mask,)],))
+    if op == "gather_nd":
+        return _gather_call(rng, x)
+    mask = _values(rng, _broadcastable(rng, shape), bool)
+    if op == "where_grad":
+        zero = np.zeros((), dtype)
+        return Call(op, [mask, x], {}, (np.where(mask, x, zero), np.where(mask, zero, x)))
+    y = _values(rng, _broadcastable(rng, shape), dtype)
+    if op == "where":
+        return Call(op, [mask, x, y], {}, (np.where(mask, x, y),))
+    values, wide_mask = np.broadcast_arrays(y, mask)
+    return Call(op, [y, mask], {}, (values[wide_mask],))
+
+
+def outputs_of(result):
+    return result if isinstance(result, tuple) else (result,)
+
+
+def volume(shape, density=0.5, seed=0):
+    """Distinct float32 values, and a random mask."""
+    x = np.arange(1, np.prod(shape) + 1, dtype="float32").reshape(shape)
+    return x, np.random.default_rng(seed).random(shape) < density
+
+
+def assert_same(actual, expected, note=""):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), note
+    assert actual.tobytes() == expected.tobytes(), note
+
+
+def _shape(rng, rank):
+    return tuple(rng.choice([0, 1, *[2, 3, 5, 7] * 4], rank).tolist())
+
+
+def _broadcastable(rng, shape):
+    if rng.random() < 0.5:
+        return shape
+    return tuple(1 if rng.random() < 0.3 else size for size in shape[rng.integers(2) :])
+
+
+def _values(rng, shape, dtype):
+    kept = rng.random(shape) < rng.choice([0.1, 0.5, 0.5, 0.9, 1])
+    return np.asarray(rng.integers(1, 250, shape) * kept).astype(dtype)
+
+
+def _gather_call(rng, x):
+    batch_dims = int(rng.integers(0, x.ndim + 1)) if rng.random() < 0.4 else 0
+    sizes = x.shape[batch_dims : batch_dims + rng.integers(0, 5)]
+    mode = "fill" if 0 in sizes else str(rng.choice(["raise", "clip", "fill"]))
+    rows = x.shape[:batch_dims] + _shape(rng, rng.integers(0, 3))
+    index = np.empty((*rows, len(sizes)), rng.choice(["int8", "int32", "int64"]))
+    slack = 0 if mode == "raise" else 2
+    for axis, size in enumerate(sizes):
+        index[..., axis] = rng.integers(-size - slack, size + slack, rows)
+    expected = np.ones(rows + x.shape[batch_dims + len(sizes) :], x.dtype)
+    for row in np.ndindex(rows):
+        given = index[row].tolist()
+        clipped = [min(max(at, -size), size - 1) for at, size in zip(given, sizes, strict=True)]
+        if mode == "clip" or (clipped == given and 0 not in sizes):
+            expected[row] = x[(*row[:batch_dims], *clipped)]
+    attrs = {"batch_dims": batch_dims, "mode": mode, "fill_value": 1}
+    return Call("gather_nd", [x, index], attrs, (expected,))
