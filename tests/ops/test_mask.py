@@ -108,25 +108,26 @@ def test_a_source_of_the_wrong_size_is_refused_with_both_counts(target, size):
     target.refuses(message, "masked_scatter", X, MASK, np.zeros(size, "int32"))
 
 
-def calls_with(mask):
-    return [
+def calls_with(target, mask):
+    calls = [
         ("masked_select", (X, mask), {}),
         ("masked_select_static", (X, mask), {"size": 1}),
         ("masked_scatter", (X, mask, X), {}),
     ]
+    return [call for call in calls if target.has(call[0])]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_a_mask_must_be_bool(target, dtype):
     mask = MASK.astype(dtype)
-    for op, inputs, attrs in [*calls_with(mask), ("boolean_mask", (X, mask), {})]:
+    for op, inputs, attrs in [*calls_with(target, mask), ("boolean_mask", (X, mask), {})]:
         target.refuses(
             f"must have dtype bool, not {dtype}. Pass `mask != 0`.", op, *inputs, **attrs
         )
 
 
 def test_shapes_that_do_not_broadcast_are_both_named(target):
-    for op, inputs, attrs in calls_with(ROWS):
+    for op, inputs, attrs in calls_with(target, ROWS):
         target.refuses("x has shape (2, 3), mask has shape (2,)", op, *inputs, **attrs)
 
 

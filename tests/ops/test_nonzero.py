@@ -73,7 +73,8 @@ def truth_table():
 )
 def test_truth_is_not_equal_to_zero(target, x, true_at):
     assert target.run("where_index", x)[:, 0].tolist() == true_at
-    assert target.run("where_index_static", x, size=len(true_at))[0][:, 0].tolist() == true_at
+    if target.has("where_index_static"):
+        assert target.run("where_index_static", x, size=len(true_at))[0][:, 0].tolist() == true_at
     assert target.run("count_nonzero", x) == len(true_at)
 
 

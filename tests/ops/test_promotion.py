@@ -64,10 +64,10 @@ def test_a_0d_array_is_no_scalar(target):
     assert_same(result, [1, 0.1], "float64")
 
 
-def scalar_uses(dtype, scalar):
+def scalar_uses(target, dtype, scalar):
     """Calls whose result is `[1, scalar]`, one for each place that takes a scalar."""
     ones = np.ones(2, dtype)
-    return [
+    calls = [
         ("where", (MASK, ones, scalar), {}),
         ("where", (~MASK, scalar, ones), {}),
         ("gather_nd", (ones, np.array([[0], [9]])), {"mode": "fill", "fill_value": scalar}),
@@ -75,6 +75,7 @@ def scalar_uses(dtype, scalar):
         ("masked_scatter", (ones, ~MASK, scalar), {}),
         ("scatter_nd", (ones, np.array([[1]]), scalar), {}),
     ]
+    return [call for call in calls if target.has(call[0])]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def scalar_uses(dtype, scalar):
     ids=str,
 )
 def test_a_scalar_takes_the_dtype_of_the_array(target, dtype, scalar, value):
-    for op, inputs, attrs in scalar_uses(dtype, scalar):
+    for op, inputs, attrs in scalar_uses(target, dtype, scalar):
         result = target.run(op, *inputs, **attrs)
         assert_same(result[0] if isinstance(result, tuple) else result, [1, value], dtype)
 
@@ -115,7 +116,7 @@ def test_a_scalar_takes_the_dtype_of_the_array(target, dtype, scalar, value):
     ],
 )
 def test_a_scalar_that_does_not_fit_is_refused(target, dtype, scalar, message):
-    for op, inputs, attrs in scalar_uses(dtype, scalar):
+    for op, inputs, attrs in scalar_uses(target, dtype, scalar):
         target.refuses(message, op, *inputs, **attrs)
 
 

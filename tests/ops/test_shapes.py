@@ -41,7 +41,7 @@ def test_every_op_at_each_rank(target, shape):
     if target.backend == "dask" and len(shape) > 32:
         pytest.skip("Dask's own routines stop at rank 32")
     rng = np.random.default_rng(len(shape))
-    for op in OPS:
+    for op in filter(target.has, OPS):
         if shape or op != "where_index_static":
             inputs, attrs = call_of(op, shape, rng)
             target.agrees_with_oracle(op, *inputs, **attrs, layouts=["transposed"] * len(inputs))
@@ -58,5 +58,6 @@ def test_a_result_that_cannot_fit_names_the_place_and_the_bytes(target, op):
         pytest.skip("a lazy result takes no memory")
     inputs = [np.ones(2, "int32"), np.ones(2, bool)][: 1 + (op == "masked_select_static")]
     nbytes = 2**50 * (8 if op == "where_index_static" else 4)
-    with pytest.raises(phi.OutOfMemoryError, match=rf"{target.backend}.* {nbytes} bytes"):
+    place = target.backend if phi.kernels(op, target.backend) else "cpu"
+    with pytest.raises(phi.OutOfMemoryError, match=rf"{place}.* {nbytes} bytes"):
         target.run(op, *inputs, size=2**50)

@@ -29,6 +29,10 @@ class Target:
         """Those to try one example on: all, but one in turn for Dask, whose calls are slow."""
         return [next(self._turns)] if self.backend == "dask" else DTYPES
 
+    def has(self, op):
+        """Dask leaves some ops out, and allows no fallback."""
+        return self.backend != "dask" or bool(phi.kernels(op, "dask"))
+
     def put(self, value, layout="contiguous"):
         if not isinstance(value, np.ndarray):
             return value
@@ -39,6 +43,8 @@ class Target:
 
     def run(self, op, *inputs, layouts=None, **attrs):
         """The op's result on the host. Arrays go to the device; numbers and lists stay."""
+        if not self.has(op):
+            pytest.skip(f"{self.backend} has no {op}")
         placed = list(map(self.put, inputs, layouts or ["contiguous"] * len(inputs)))
         # The XPU is partial on purpose. Anywhere else a fallback would hide a missing kernel.
         fallback = "allow" if self.backend == "xpu" else "error"
