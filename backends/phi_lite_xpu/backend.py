@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -95,6 +94,8 @@ class Context(phi.Context):
         try:
             yield
         except phi.PhiError as error:
+            import traceback
+
             # Else whoever keeps the error keeps the failed kernel's arrays, and their memory.
             traceback.clear_frames(error.__traceback__)
             raise

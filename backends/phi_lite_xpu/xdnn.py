@@ -29,7 +29,7 @@ def nonzero_count(x: Pointer, count: Pointer, axis: tuple[int, ...] | None = Non
     if axis is None or len(axis) == len(x.shape):
         count[0] = sum(np.count_nonzero(block) for _, block in _truth_blocks(x))
     else:
-        _write(count, _truth(x[:]).reshape(x.shape).sum(axis, np.int64))
+        _write(count, _truth(_read(x)).sum(axis, np.int64))
 
 
 @routine(validate=validation.where)
@@ -54,22 +54,21 @@ def fill(out: Pointer, pattern: tuple[Any, ...]) -> None:
 @routine(validate=validation.masked_select)
 def masked_select(x: Pointer, mask: Pointer, out: Pointer, count: int) -> None:
     """Write the elements of `x` where `mask` is true, at most `count`. The two broadcast."""
-    values, flags = _broadcast(x, mask)
-    _write(out, values[_truth(flags)][:count])
+    shape = validation.broadcast_shape(x.shape, mask.shape)
+    values, flags = (np.broadcast_to(one, shape).ravel() for one in (_read(x), _truth(_read(mask))))
+    _write(out, values[flags][:count])
 
 
 @routine(validate=validation.select)
 def select(condition: Pointer, x: Pointer, y: Pointer, out: Pointer) -> None:
     """Write `x` where `condition` is true, else `y`. All three broadcast."""
-    flags, chosen, other = _broadcast(condition, x, y)
-    _write(out, np.where(_truth(flags), chosen, other))
+    _write(out, np.where(_truth(_read(condition)), _read(x), _read(y)))
 
 
 @routine(validate=validation.select_grad)
 def select_grad(condition: Pointer, dout: Pointer, dx: Pointer | None, dy: Pointer | None) -> None:
     """Write `dout` to `dx` where `condition` is true and to `dy` elsewhere, and 0 to the other."""
-    flags, values = _broadcast(condition, dout)
-    is_true, zero = _truth(flags), np.zeros((), dout.dtype)
+    is_true, values, zero = _truth(_read(condition)), _read(dout), np.zeros((), dout.dtype)
     if dx is not None:
         _write(dx, np.where(is_true, values, zero))
     if dy is not None:
@@ -123,10 +122,9 @@ def _truth_blocks(x: Pointer) -> Iterator[tuple[int, HostArray]]:
         yield start, _truth(x[start : min(start + _BLOCK, x.size)])
 
 
-def _broadcast(*arrays: Pointer) -> list[HostArray]:
-    """The values of each, broadcast together and flat."""
-    shape = validation.broadcast_shape(*(array.shape for array in arrays))
-    return [np.broadcast_to(array[:].reshape(array.shape), shape).reshape(-1) for array in arrays]
+def _read(x: Pointer) -> HostArray:
+    values: HostArray = x[:].reshape(x.shape)
+    return values
 
 
 def _write(out: Pointer, values: HostArray, at: int = 0) -> None:
