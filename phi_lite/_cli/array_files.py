@@ -128,9 +128,10 @@ def _read_header(file: BufferedReader) -> tuple[tuple[int, ...], bool, np.dtype[
 def _suggestion(path: str) -> str:
     folder, name = os.path.split(path)
     with suppress(OSError):
-        arrays = [entry for entry in os.listdir(folder or ".") if entry.lower().endswith(".npy")]
-        for near in difflib.get_close_matches(name.removesuffix(".npy") + ".npy", arrays, 1, 0.8):
-            return f"Did you mean {os.path.join(folder, near)!r}?"
+        entries = os.listdir(folder or ".")
+        by_stem = {entry[:-4]: entry for entry in entries if entry.lower().endswith(".npy")}
+        for near in difflib.get_close_matches(os.path.splitext(name)[0], by_stem, n=1):
+            return f"Did you mean {os.path.join(folder, by_stem[near])!r}?"
     return "An input is a .npy file, or a literal such as '[[0, 1], [1, 0]]'."
 
 

@@ -105,8 +105,9 @@ def test_a_bad_file_is_named_with_its_fault(cli, case):
 
 def test_a_wrong_name_gets_the_right_one(cli):
     Path("mask.npy").write_bytes(GOOD)
-    for wrong in "msak.npy", "mask":
+    for wrong in "msak.npy", "mask", "mask.npz":
         assert "Did you mean 'mask.npy'?" in cli.mistake(f"run where_index {wrong}")
+    assert "Did you mean" not in cli.mistake("run where_index x.npy")
     assert "cannot be read" in cli.mistake("run where_index .")
 
 
