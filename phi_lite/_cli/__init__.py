@@ -29,6 +29,7 @@ COMMANDS = {
     "doctor": "doctor",
     "run": "run",
     "check": "check",
+    "new-backend": "new_backend",
 }
 
 _MISTAKE = 2

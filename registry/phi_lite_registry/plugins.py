@@ -88,7 +88,8 @@ def _import(plugin: Plugin, plugins: list[Plugin]) -> None:
         plugin.state = "loaded"
     except BaseException as error:
         # Modules whose registrations were just undone must run again when next imported.
-        packages = {other.module.partition(".")[0] for other in plugins}
+        pending = [other for other in plugins if other.state == "pending"]
+        packages = {other.module.partition(".")[0] for other in pending}
         for module in set(sys.modules) - imported_before:
             if module.partition(".")[0] in packages:
                 sys.modules.pop(module, None)
@@ -137,7 +138,7 @@ def _scan() -> Iterator[Plugin]:
         try:
             if GROUP not in (distribution.read_text("entry_points.txt") or ""):
                 continue
-            name = distribution.name
+            name = distribution.name or "a distribution with no name"
             if (normalised := name.lower().replace("_", "-")) in seen:
                 continue  # an editable install may be listed twice
             seen.add(normalised)
