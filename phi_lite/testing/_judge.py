@@ -8,12 +8,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from phi_lite_registry.call import check_call
 from phi_lite_registry.comparison import error_difference, first_difference
-from phi_lite_registry.dispatch import plan_for, run
+from phi_lite_registry.dispatch import run
 from phi_lite_registry.errors import KernelNotFoundError, PhiError
 from phi_lite_registry.explanation import explain, kernels
 from phi_lite_registry.kernel import Kernel
-from phi_lite_registry.operands import input_name
+from phi_lite_registry.operands import describe, input_name
 from phi_lite_registry.options import overriding
 from phi_lite_registry.place import HOST
 from phi_lite_registry.schema import Tolerance
@@ -47,6 +48,10 @@ class Trial(NamedTuple):
 
 def judge(trial: Trial, case: Case) -> Verdict:
     with overriding({"kernel": None, "variant": None, "verify": False, "fallback": "allow"}):
+        try:
+            tolerance = _tolerance(trial.op, case)
+        except PhiError as error:  # no kernel would see such a call
+            return Verdict("skipped", f"the schema refuses the case: {str(error).rstrip('.')}")
         expected = case.expected if case.expected is not None else _reference_outcome(trial, case)
         if isinstance(expected, Verdict):
             return expected
@@ -62,7 +67,7 @@ def judge(trial: Trial, case: Case) -> Verdict:
         inputs = [p.view if p else value for p, value in zip(placed, case.inputs, strict=True)]
         with overriding({"kernel": trial.kernel}):
             try:
-                for rule, problem in _problems(trial, case, inputs, placed, expected):
+                for rule, problem in _problems(trial, case, inputs, placed, expected, tolerance):
                     return Verdict("failed", problem, rule)
             except Exception as error:
                 is_missing = isinstance(error, KernelNotFoundError)
@@ -110,7 +115,12 @@ def _protected(value: Any) -> Any:
 
 
 def _problems(
-    trial: Trial, case: Case, inputs: list[Any], placed: Sequence[Placed | None], expected: Any
+    trial: Trial,
+    case: Case,
+    inputs: list[Any],
+    placed: Sequence[Placed | None],
+    expected: Any,
+    tolerance: Tolerance | None,
 ) -> Iterator[tuple[str, str]]:
     """Each broken rule, with the problem in words. Only the first is asked for."""
     try:
@@ -129,7 +139,7 @@ def _problems(
     if isinstance(expected, Exception):
         yield "error", f"the kernel returned a result, but should raise {expected!r}"
     yield from _changed_inputs(trial.op, placed)
-    yield from _differences(values, _as_tuple(expected), _tolerance(trial.op, case))
+    yield from _differences(values, _as_tuple(expected), tolerance)
     if trial.kernel is not None:
         yield from _not_new(trial, outputs, placed)
         yield from _costs(trial, case, inputs)
@@ -153,7 +163,7 @@ def _label(position: int, outputs: Sequence[Any]) -> str:
 
 
 def _tolerance(op: str, case: Case) -> Tolerance | None:
-    call = plan_for(op, case.inputs, dict(case.attrs), None)[0].call
+    call = check_call(op, describe(op, case.inputs, None)[1], case.attrs)
     return call.schema.tolerance_for(call.key_dtype, call.attrs) if call.schema else None
 
 

@@ -18,7 +18,7 @@ _MOST_ELEMENTS = 1 << 23
 
 
 def shrink(trial: Trial, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
-    """The simplest case found that breaks the same rule. An invalid one passes, so drops out."""
+    """The simplest case found that breaks the same rule. Invalid ones drop out as skipped."""
     if any(array.size > _MOST_ELEMENTS for array in arrays_of(case)):
         return case, verdict
     deadline = time.monotonic() + _SECONDS

@@ -107,7 +107,7 @@ def define_op(
             position and gives each input's, or `None`. Its keyword-only parameters name the
             inputs and outputs to keep for it. It works on the caller's arrays, and may leave a
             gradient in the broadcast shape and the promoted dtype.
-        cases: the op's own cases for the conformance kit.
+        cases: `cases(dtype, rng)` yields the op's `phi_lite.testing.Case`s for one key dtype.
         doc: the meaning, for `phi-lite show`.
     """
     who = f"define_op({name!r})"

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import selection, tracing, transfer
 from .call import Call
-from .comparison import first_difference
+from .comparison import error_difference, first_difference
 from .context import Context
 from .errors import InvalidArgumentError, OutOfRangeError, VerificationError
 from .kernel import Kernel
@@ -83,9 +83,10 @@ def _changed_input(
 
 
 def _compare(ctx: Context, call: Call, actual: Any, expected: Any) -> str | None:
+    if isinstance(actual, Exception) and isinstance(expected, Exception):
+        difference = error_difference(actual, expected)
+        return difference and f"the kernel {difference}"
     if isinstance(actual, Exception) or isinstance(expected, Exception):
-        if type(actual) is type(expected):
-            return None
         did, should = (
             f"raised {outcome!r}" if isinstance(outcome, Exception) else "returned a result"
             for outcome in (actual, expected)
@@ -98,10 +99,12 @@ def _compare(ctx: Context, call: Call, actual: Any, expected: Any) -> str | None
         return f"the kernel returned {len(outputs)} outputs, not {len(references)}"
     tolerance = call.schema.tolerance_for(call.key_dtype, call.attrs) if call.schema else None
     for position, (output, reference) in enumerate(zip(outputs, references, strict=True)):
+        name = "the result" if len(outputs) == 1 else f"output {position}"
+        if not (output is None or call.backend.name == HOST or call.backend.owns(output)):
+            return f"{name} is a {type(output).__name__}, not an array of {call.place}"
         with tracing.paused():
             got = None if output is None else np.asarray(ctx.copy_to_host(output))
         wanted = None if reference is None else np.asarray(reference)
         if difference := first_difference(got, wanted, tolerance):
-            name = "the result" if len(outputs) == 1 else f"output {position}"
             return f"{name} {difference}"
     return None
