@@ -31,6 +31,7 @@ def options(
     kernel: Kernel | None = None,
     threads: int | None = None,
     verify: bool | None = None,
+    inherit: bool = True,
 ) -> Iterator[None]:
     """Change how this thread or task dispatches inside the block. `None` keeps a setting.
 
@@ -41,6 +42,8 @@ def options(
         kernel: run exactly this record of `kernels()`, or raise.
         threads: the most threads that a CPU kernel may use.
         verify: also run the reference kernel, and raise `VerificationError` on a difference.
+        inherit: `False` ignores the enclosing blocks, so that `None` means the default. Work
+            that runs later takes up its caller's settings with this and `**ctx.options`.
     """
     if fallback is not None:
         _check_fallback("options: fallback", fallback)
@@ -50,11 +53,13 @@ def options(
         ("variant", variant, str, "a string such as 'reference'"),
         ("kernel", kernel, Kernel, "a record from kernels()"),
         ("verify", verify, bool, "True or False"),
+        ("inherit", inherit, bool, "True or False"),
     ):
         if value is not None and not isinstance(value, kind):
             raise InvalidArgumentError(f"options: {name} must be {expected}, not {value!r}.")
     given = dict(fallback=fallback, variant=variant, kernel=kernel, threads=threads, verify=verify)
-    with overriding({name: value for name, value in given.items() if value is not None}):
+    changes = {name: value for name, value in given.items() if value is not None}
+    with overriding({**_defaults(), **changes} if inherit is False else changes):
         yield
 
 

@@ -58,6 +58,7 @@ def test_tasks_do_not_share_options(seen):
         {"variant": 1},
         {"kernel": "native"},
         {"verify": "no"},
+        {"inherit": "no"},
     ],
     ids=str,
 )
@@ -65,6 +66,16 @@ def test_a_bad_setting_is_named(setting):
     (name,) = setting
     with pytest.raises(phi.InvalidArgumentError, match=f"{name} must be"), phi.options(**setting):
         pass
+
+
+def test_a_block_can_ignore_the_enclosing_ones(sandbox):
+    phi.register_kernel("settings", "cpu", "all")(lambda ctx, x: dict(ctx.options))
+    defaults = phi.run("settings", [1])
+    with (
+        phi.options(kernel=phi.kernels("where")[0], variant="reference"),
+        phi.options(inherit=False, threads=3),
+    ):
+        assert phi.run("settings", [1]) == {**defaults, "threads": 3}
 
 
 def test_the_environment_gives_the_defaults():
