@@ -182,6 +182,14 @@ void count_nonzero(Call& call, const View& x, uint64_t axes) {
     if (!(axes >> axis & 1)) shape.push(x.shape[axis]);
   }
   int64_t* out = call.allocate_int64(0, shape);
+  if (const View flat = x.merged(); shape.rank() == 0 && flat.is_flat()) {
+    // Rearranging would cost more than a small count.
+    const int64_t n = flat.size();
+    if (thread_count(call, 1.0 * n * x.dtype.size) == 1) {
+      *out = call.isa.sized[x.dtype.size_class()].count(x.data, n, x.dtype.truth_bits());
+      return;
+    }
+  }
   if (x.size() > 0) return count_into(call, x, axes, out);
   const int64_t zero = 0;
   fill(call, reinterpret_cast<const char*>(&zero), sizeof zero, shape.product(),

@@ -2,6 +2,7 @@
 // in its part. A cell so gets its updates in index order at any thread count, with no atomics.
 #include <array>
 #include <cfenv>
+#include <numeric>
 
 #include "access/copy.hpp"
 #include "access/runs.hpp"
@@ -193,47 +194,70 @@ void add_halves_widened(const Scatter& scatter, const HalfLoops& halves, char* o
   });
 }
 
-// For few or long rows: the updates are sorted by their row, which is then summed in the cache.
-void add_halves_sorted(const Scatter& scatter, const HalfLoops& halves, char* out) {
-  struct Hit {
-    int64_t offset, row;
-  };
-  const View target(out, scatter.x.dtype, scatter.x.shape);
-  Indexer indexer(target, scatter.index, scatter.batch_dims, scatter.mode);
+struct Hit {
+  int64_t target_row, update_row;
+};
+
+// A stable radix sort by target row, which is below `limit`. Returns `hits` or `spare`.
+const Hit* sort_hits(Hit* hits, Hit* spare, int64_t count, int64_t limit) {
+  for (int shift = 0; shift < 64 && (limit - 1) >> shift > 0; shift += 8, std::swap(hits, spare)) {
+    int64_t next[257] = {};
+    for (int64_t i = 0; i < count; ++i) ++next[(hits[i].target_row >> shift & 255) + 1];
+    std::partial_sum(next, next + 256, next);
+    for (int64_t i = 0; i < count; ++i) spare[next[hits[i].target_row >> shift & 255]++] = hits[i];
+  }
+  return hits;
+}
+
+// Returns the number of updates that are not skipped.
+int64_t list_hits(const Scatter& scatter, int64_t rows, Hit* hits) {
+  // With one byte to a row, offsets are row numbers.
+  const int indexed = scatter.batch_dims + scatter.index.shape.back();
+  const View numbering(scatter.x.data, {Kind::kUnsigned, 1}, scatter.x.axes(0, indexed).shape);
+  Indexer indexer(numbering, scatter.index, scatter.batch_dims, scatter.mode);
   Resolver resolver(indexer, false);
-  Buffer<Hit> hits(indexer.rows());
   int64_t count = 0;
-  if (indexer.rows() > kTile) scatter.call.expect_long_work();
-  for (int64_t at = 0; at < indexer.rows(); at += kOffsetBatch) {
-    const int64_t n = std::min(kOffsetBatch, indexer.rows() - at);
-    if (!resolver.resolve(at, n, indexer.rows())) indexer.throw_if_bad();
+  for (int64_t at = 0; at < rows; at += kOffsetBatch) {
+    const int64_t n = std::min(kOffsetBatch, rows - at);
+    if (!resolver.resolve(at, n, rows)) indexer.throw_if_bad();
     for (int64_t i = 0; i < resolver.n_skipped; ++i) resolver.offsets[resolver.skipped[i]] = -1;
     for (int64_t i = 0; i < n; ++i) {
       if (resolver.offsets[i] >= 0) hits[count++] = {resolver.offsets[i], at + i};
     }
   }
-  std::stable_sort(hits.data(), hits.data() + count,
-                   [](const Hit& a, const Hit& b) { return a.offset < b.offset; });
+  return count;
+}
 
+// For few or long rows: the updates are sorted by their row, which is then summed in the cache.
+void add_halves_sorted(const Scatter& scatter, const HalfLoops& halves, char* out) {
+  const int64_t rows = scatter.updates.size() / scatter.length;
+  if (rows > kTile) scatter.call.expect_long_work();
+  Buffer<Hit> listed(rows), spare(rows);
+  const int64_t count = list_hits(scatter, rows, listed.data());
+  const Hit* hits =
+      sort_hits(listed.data(), spare.data(), count, scatter.x.size() / scatter.length);
+
+  constexpr int64_t kAhead = 6;
   // An item is one piece of one hit; the first hit of each row does the work of all.
   const int64_t length = scatter.length, pieces = ceil_div(length, kTile);
   const Work work{count * pieces, count * (12.0 * length + kCacheLine)};
   in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
     Reader reader(scatter.updates);
-    Buffer<float> sums(std::min(length, kTile)), widened(std::min(length, kTile));
+    Buffer<float> sums(std::min(length, kTile));
     for (Range range; ranges.next(range);) {
       for (int64_t item = range.begin; item < range.end; ++item) {
         const int64_t first = item / pieces, column = item % pieces * kTile;
-        const int64_t offset = hits[first].offset, n = std::min(kTile, length - column);
-        if (first > 0 && hits[first - 1].offset == offset) continue;
-        char* cells = out + offset + 2 * column;
+        const int64_t row = hits[first].target_row, n = std::min(kTile, length - column);
+        if (first > 0 && hits[first - 1].target_row == row) continue;
+        char* cells = out + 2 * (row * length + column);
         halves.widen(cells, n, sums.data());
-        for (int64_t i = first; i < count && hits[i].offset == offset; ++i) {
-          if (i + 2 < count && scatter.updates.is_flat()) {
-            prefetch_run(scatter.updates.data + 2 * (hits[i + 2].row * length + column), 2 * n);
+        for (int64_t i = first; i < count && hits[i].target_row == row; ++i) {
+          if (i + kAhead < count && scatter.updates.is_flat()) {
+            const Hit later = hits[i + kAhead];
+            prefetch_run(out + 2 * (later.target_row * length + column), 2 * n);
+            prefetch_run(scatter.updates.data + 2 * (later.update_row * length + column), 2 * n);
           }
-          halves.widen(reader.read(hits[i].row * length + column, n), n, widened.data());
-          for (int64_t j = 0; j < n; ++j) sums[j] += widened[j];
+          halves.add(reader.read(hits[i].update_row * length + column, n), n, sums.data());
         }
         halves.narrow(sums.data(), n, cells);
       }
@@ -259,9 +283,9 @@ void scatter_nd(Call& call, const View& x, const View& index, const View& update
   if (reduce != Reduce::kAdd || !is_half) {
     return apply_updates(scatter, View(out, x.dtype, x.shape), combine_for(x.dtype, reduce));
   }
-  // Sorting one update costs about as much as widening and narrowing 64 elements.
+  // Sorting one update costs about as much as widening and narrowing 32 elements.
   const HalfLoops& halves = x.dtype.kind == Kind::kFloat ? call.isa.float16 : call.isa.bfloat16;
-  const bool sorts = shape.product() / length < x.size() / 64 || length >= 256;
+  const bool sorts = shape.product() / length < x.size() / 32 || length >= 64;
   (sorts ? add_halves_sorted : add_halves_widened)(scatter, halves, out);
 }
 

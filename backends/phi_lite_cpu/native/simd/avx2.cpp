@@ -4,8 +4,9 @@
 
 #include "simd/target.hpp"
 
-PHI_BEGIN_TARGET("avx2,bmi,bmi2,popcnt")
+PHI_BEGIN_TARGET("avx2,bmi,bmi2,popcnt,f16c")
 #include "simd/loops.hpp"
+#include "simd/x86.hpp"
 
 namespace phi {
 namespace {
@@ -40,11 +41,9 @@ PHI_INLINE void store8(void* to, __m128i value) { _mm_storel_epi64((__m128i*)to,
 PHI_INLINE void store16(void* to, __m128i value) { _mm_storeu_si128((__m128i*)to, value); }
 PHI_INLINE void store32(void* to, __m256i value) { _mm256_storeu_si256((__m256i*)to, value); }
 
-struct Avx2 {
+struct Avx2 : X86 {
   static constexpr const char* kName = "avx2";
   static constexpr int kVectorBytes = 32;
-
-  static PHI_INLINE int64_t popcount(uint64_t word) { return __builtin_popcountll(word); }
 
   // One byte for each of 32 elements, zero only if the element is false. Signed saturation never
   // turns a value into zero; the permutation undoes the packing's interleaving of halves.

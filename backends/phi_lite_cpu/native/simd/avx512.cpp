@@ -6,20 +6,19 @@
 
 #include "simd/target.hpp"
 
-PHI_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi,bmi2,popcnt")
+PHI_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi,bmi2,popcnt,f16c")
 #include "simd/loops.hpp"
+#include "simd/x86.hpp"
 
 namespace phi {
 namespace {
 
-struct Avx512 {
+struct Avx512 : X86 {
   static constexpr const char* kName = "avx512";
   static constexpr int kVectorBytes = 64;
 
   template <int Size>
   static constexpr int kLanes = Size <= 4 ? 16 : 64 / Size;
-
-  static PHI_INLINE int64_t popcount(uint64_t word) { return __builtin_popcountll(word); }
 
   template <int Size>
   static PHI_INLINE __m512i load_lanes(const char* from) {

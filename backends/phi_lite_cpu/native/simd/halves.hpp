@@ -55,10 +55,67 @@ void widen(const char* __restrict from, int64_t n, float* __restrict to) {
 }
 
 template <class Format>
+void add(const char* __restrict from, int64_t n, float* __restrict sums) {
+  for (int64_t i = 0; i < n; ++i) {
+    const uint32_t bits = Format::widen(load<uint16_t>(from + 2 * i));
+    sums[i] += load<float>(&bits);
+  }
+}
+
+template <class Format>
 void narrow(const float* __restrict from, int64_t n, char* __restrict to) {
   for (int64_t i = 0; i < n; ++i) {
     store<uint16_t>(to + 2 * i, Format::narrow(load<uint32_t>(from + i)));
   }
+}
+
+// The CPU's own float16 conversions, where the layer has them. They make NaNs quiet, so
+// a stretch with a NaN is done again the slow way.
+constexpr int64_t kStretch = 512;
+
+PHI_INLINE bool has_float16_nan(const char* halves, int64_t n) {
+  int16_t largest = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    const int16_t magnitude = load<int16_t>(halves + 2 * i) & 0x7fff;
+    largest = magnitude > largest ? magnitude : largest;
+  }
+  return largest > 0x7c00;
+}
+
+template <class Layer>
+void widen_float16(const char* from, int64_t n, float* to) {
+  if constexpr (Layer::kConvertsFloat16) {
+    for (int64_t step; n >= 8; n -= step, from += 2 * step, to += step) {
+      step = n < kStretch ? n / 8 * 8 : kStretch;
+      for (int64_t i = 0; i < step; i += 8) Layer::widen8(from + 2 * i, to + i);
+      if (has_float16_nan(from, step)) widen<Float16>(from, step, to);
+    }
+  }
+  widen<Float16>(from, n, to);
+}
+
+template <class Layer>
+void add_float16(const char* __restrict from, int64_t n, float* __restrict sums) {
+  if constexpr (Layer::kConvertsFloat16) {
+    for (; n >= 8; n -= 8, from += 16, sums += 8) {
+      float wide[8];
+      Layer::widen8(from, wide);
+      for (int i = 0; i < 8; ++i) sums[i] += wide[i];
+    }
+  }
+  add<Float16>(from, n, sums);
+}
+
+template <class Layer>
+void narrow_float16(const float* from, int64_t n, char* to) {
+  if constexpr (Layer::kConvertsFloat16) {
+    for (int64_t step; n >= 8; n -= step, from += step, to += 2 * step) {
+      step = n < kStretch ? n / 8 * 8 : kStretch;
+      for (int64_t i = 0; i < step; i += 8) Layer::narrow8(from + i, to + 2 * i);
+      if (has_float16_nan(to, step)) narrow<Float16>(from, step, to);
+    }
+  }
+  narrow<Float16>(from, n, to);
 }
 
 }  // namespace

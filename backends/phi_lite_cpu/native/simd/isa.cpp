@@ -1,5 +1,9 @@
 #include "simd/isa.hpp"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "core/errors.hpp"
 
 namespace phi {
@@ -9,7 +13,9 @@ std::vector<const Isa*> supported_isas() {
 #ifdef __x86_64__
   // These also check that the operating system saves the wide registers.
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
+  unsigned eax, ebx, ecx, edx;
+  const bool has_f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+  if (has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
       __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt")) {
     sets.push_back(&kAvx2);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

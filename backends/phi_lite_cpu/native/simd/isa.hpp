@@ -33,6 +33,7 @@ struct SizedLoops {
 // Between 16-bit floats and float32. A round trip keeps each bit, of a NaN too.
 struct HalfLoops {
   void (*widen)(const char* from, int64_t n, float* to);
+  void (*add)(const char* from, int64_t n, float* sums);
   void (*narrow)(const float* from, int64_t n, char* to);
 };
 

@@ -5,6 +5,7 @@
 //   positions(word, first, to)            may write kPositionSlack past the chosen
 //   compress<Size>(word, from, to)        reads 64; may write kOverrun past the chosen
 //   expand<Size>(word, from, rest, to)    writes 64; may read kOverrun past the chosen
+//   kConvertsFloat16; if so, widen8(from, to) and narrow8(from, to)
 //
 // Include it after PHI_BEGIN_TARGET.
 #pragma once
@@ -188,8 +189,8 @@ template <class Layer>
 constexpr Isa kIsaOf = {Layer::kName,
                         {kSizedLoops<Layer, 1>, kSizedLoops<Layer, 2>, kSizedLoops<Layer, 4>,
                          kSizedLoops<Layer, 8>, kSizedLoops<Layer, 16>},
-                        {widen<Float16>, narrow<Float16>},
-                        {widen<Bfloat16>, narrow<Bfloat16>},
+                        {widen_float16<Layer>, add_float16<Layer>, narrow_float16<Layer>},
+                        {widen<Bfloat16>, add<Bfloat16>, narrow<Bfloat16>},
                         count_bits<Layer>,
                         count_rows<Layer>,
                         positions<Layer>};

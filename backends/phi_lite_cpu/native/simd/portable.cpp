@@ -77,6 +77,22 @@ struct Portable {
   }
 #endif
 
+#ifdef __aarch64__
+  static constexpr bool kConvertsFloat16 = true;
+
+  static PHI_INLINE void widen8(const char* from, float* to) {
+    const float16x8_t halves = load<float16x8_t>(from);
+    vst1q_f32(to, vcvt_f32_f16(vget_low_f16(halves)));
+    vst1q_f32(to + 4, vcvt_high_f32_f16(halves));
+  }
+
+  static PHI_INLINE void narrow8(const float* from, char* to) {
+    store(to, vcvt_high_f16_f32(vcvt_f16_f32(vld1q_f32(from)), vld1q_f32(from + 4)));
+  }
+#else
+  static constexpr bool kConvertsFloat16 = false;
+#endif
+
   // With few gaps, most groups of eight are whole and move as one.
   static PHI_INLINE bool nearly_full(uint64_t word) { return popcount(word) >= 60; }
 
