@@ -59,7 +59,8 @@ class Signature {
     const int type = PyArray_TYPE(array);
     // For strings, dates and records, the type number does not pin the dtype.
     const bool is_numeric = PyTypeNum_ISNUMBER(type) || (type >= NPY_USERDEF && type < NPY_VSTRING);
-    if (!is_numeric || !PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array)) return false;
+    const bool is_native = PyArray_ISNBO(PyArray_DESCR(array)->byteorder);
+    if (!is_numeric || !PyArray_ISALIGNED(array) || !is_native) return false;
     if (!add_tagged(kArray, type << 8 | PyArray_NDIM(array))) return false;
     for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
       if (!add(PyArray_DIM(array, axis))) return false;
