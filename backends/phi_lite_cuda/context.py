@@ -117,8 +117,8 @@ class CudaContext(phi.Context):
             "copy", direction, lambda: runtime.memcpyAsync(to, source, nbytes, kind, stream), nbytes
         )
 
-    def clear(self, array: Array) -> None:
-        address, nbytes, stream = array.data.ptr, array.nbytes, self.stream.ptr
+    def clear(self, address: int, nbytes: int) -> None:
+        stream = self.stream.ptr
         self.submit(
             "launch", "memset", lambda: cuda.runtime.memsetAsync(address, 0, nbytes, stream), nbytes
         )

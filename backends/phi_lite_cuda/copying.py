@@ -104,14 +104,6 @@ def broadcast(array: Array, shape: Shape) -> Array:
     return cuda.cupy.ndarray(shape, array.dtype, array.data, strides)
 
 
-@plan
-def _is_turned(view: View) -> bool:
+def is_turned(view: View) -> bool:
+    """Whether the array is transposed, so that it pays to copy it before reading it in order."""
     return turned_axis([broadcast_axes(view)]) is not None
-
-
-def in_reading_order(ctx: CudaContext, array: Array, dtype: np.dtype[Any]) -> Array:
-    """`array`, or a temporary copy as `dtype` if it is transposed.
-
-    Read in row-major order, such an array would cost a memory transaction for each element.
-    """
-    return cast_stored(ctx, array, dtype) if _is_turned(view_of(array)) else array

@@ -1,12 +1,14 @@
 // Stream compaction: `where_index`, `masked_select` and their static forms.
 //
-// A warp lists the positions of its true elements in shared memory. A sink then turns that list
-// into output rows, with neighbouring lanes writing neighbouring addresses.
+// A block lists the positions of its true elements in shared memory. A sink then turns that list
+// into output rows. It writes whole, aligned lines: memory has to read a sector to change a part.
 #include "bitmask.cuh"
 
-// Positions within a warp's span. Padded, since under a full mask lanes write 32 entries apart.
+inline constexpr int kBatch = kThreads * 32;  // one word for each thread
+
+// Positions within a chunk. Padded, since under a full mask threads write 32 entries apart.
 struct Stage {
-  u16 entries[kSegment + kSegment / 32];
+  u16 entries[kBatch + kBatch / 32];
 
   PHI_INLINE u16& operator[](int k) { return entries[k + (k >> 6) * 2]; }
 
@@ -22,8 +24,8 @@ struct Batch {
   int count;
   i64 first, start;
 
-  // May be negative: it is chosen so that each store of the warp begins on a whole line.
-  PHI_INLINE int aligned_lane() const { return lane_index() - int(start & 31); }
+  PHI_INLINE bool has(int k) const { return u32(k) < u32(count); }
+  PHI_INLINE i64 position(int k) const { return first + stage[k]; }
 };
 
 template <class Element, class Layout>
@@ -36,19 +38,17 @@ struct Values {
   PHI_INLINE void write(T* out, const T* x, const Batch& batch) const {
     constexpr int kDepth = sizeof(T) <= 4 ? 8 : 4;
     out += batch.start;
-    for (int base = batch.aligned_lane(); base < batch.count; base += 32 * kDepth) {
+    const int own = int(threadIdx.x) - int(batch.start & 31);
+    for (int base = own; base < batch.count; base += kThreads * kDepth) {
       T values[kDepth];
 #pragma unroll
       for (int j = 0; j < kDepth; ++j) {
-        const int k = base + 32 * j;
-        if (u32(k) < u32(batch.count)) {
-          values[j] = read(x + layout.offset(batch.first + batch.stage[k]));
-        }
+        const int k = base + kThreads * j;
+        if (batch.has(k)) values[j] = read(x + layout.offset(batch.position(k)));
       }
 #pragma unroll
       for (int j = 0; j < kDepth; ++j) {
-        const int k = base + 32 * j;
-        if (u32(k) < u32(batch.count)) out[k] = values[j];
+        if (const int k = base + kThreads * j; batch.has(k)) out[k] = values[j];
       }
     }
   }
@@ -60,60 +60,95 @@ struct Values {
   }
 };
 
+// Two neighbouring words of output, in one store if the batch holds both.
+struct WordPair {
+  Pack<u64, 2> words;
+  bool held[2];
+
+  PHI_INLINE void store(u64* to) const {
+    if (held[0] && held[1]) return words.store_aligned(to);
+    if (held[0]) to[0] = words.get(0);
+    if (held[1]) to[1] = words.get(1);
+  }
+};
+
 // Coordinates of a mask of rank 1.
 struct Positions {
-  using T = i64;
+  using T = u64;
 
   i64 fill;
 
-  PHI_INLINE void write(i64* out, const i64*, const Batch& batch) const {
+  PHI_INLINE void write(T* out, const T*, const Batch& batch) const {
     out += batch.start;
-    for (int k = batch.aligned_lane(); k < batch.count; k += 32) {
-      if (k >= 0) out[k] = batch.first + batch.stage[k];
+    const int own = 2 * int(threadIdx.x) - int(batch.start & 63);
+    for (int k = own; k < batch.count; k += 2 * kThreads) {
+      WordPair pair;
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        if ((pair.held[j] = batch.has(k + j))) pair.words.put(j, batch.position(k + j));
+      }
+      pair.store(out + k);
     }
   }
 
-  PHI_INLINE void pad(i64* out, i64 from, i64 to) const {
+  PHI_INLINE void pad(T* out, i64 from, i64 to) const {
     for (i64 k = from + grid_thread(); k < to; k += i64(gridDim.x) * kThreads) out[k] = fill;
   }
 };
 
-// The output is written in whole lines of 32 words. Lines that are `period` rows apart give each
-// lane the same column, so its two divisors stay in registers.
+// The block's stores are `period` rows apart, which keeps each thread to the same two columns and
+// their divisors in registers.
 template <class Index, int kRank>
 struct Coordinates {
-  using T = i64;
+  using T = u64;
 
   i32 rank, period;
   Axis<Index> tails[kRank + 1];  // the product of the sizes from each axis on; stride: its size
   i64 fill[kRank];
 
-  PHI_INLINE void write(i64* out, const i64*, const Batch& batch) const {
-    const int step = period * rank, words = batch.count * rank;
+  struct Column {
+    Axis<Index> outer, inner;
+
+    PHI_INLINE Index of(Index position) const {
+      return inner.divide(position) - outer.divide(position) * Index(outer.stride);
+    }
+  };
+
+  PHI_INLINE void write(T* out, const T*, const Batch& batch) const {
+    const int step = period * rank, skew = int(batch.start * rank & 63);
+    const int words = batch.count * rank;
     out += batch.start * rank;
-    const int skew = int(batch.start * rank & 31);
-    for (int line = 0; line < smaller(step, words + skew); line += 32) {
-      const u32 word = step + line + lane_index() - skew;  // a period late, to be positive
-      const int row = word / rank, axis = word - row * rank;
-      const Axis<Index> outer = tails[axis], inner = tails[axis + 1];
-#pragma unroll 4
-      for (int k = row - period; k < batch.count; k += period) {
-        if (k < 0) continue;
-        const Index position = Index(batch.first) + batch.stage[k];
-        out[k * rank + axis] =
-            inner.divide(position) - outer.divide(position) * Index(outer.stride);
+    for (int own = 2 * int(threadIdx.x) - skew; own < smaller(step - skew, words);
+         own += 2 * kThreads) {
+      int rows[2];
+      Column columns[2];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        const u32 word = own + j + step, axis = word % rank;  // a period on, to be positive
+        rows[j] = int(word / rank) - period;
+        columns[j] = {tails[axis], tails[axis + 1]};
+      }
+      for (int word = own; word < words; word += step) {
+        WordPair pair;
+#pragma unroll
+        for (int j = 0; j < 2; ++j) {
+          if ((pair.held[j] = batch.has(rows[j]))) {
+            pair.words.put(j, columns[j].of(Index(batch.position(rows[j]))));
+          }
+          rows[j] += period;
+        }
+        pair.store(out + word);
       }
     }
   }
 
-  PHI_INLINE void pad(i64* out, i64 from, i64 to) const {
-    if (from >= to) return;
-    const i64 step = i64(gridDim.x) * kWarps * period;
-    for (int word = lane_index(); word < period * rank; word += 32) {
-      const int row = word / rank, axis = word - row * rank;
+  PHI_INLINE void pad(T* out, i64 from, i64 to) const {
+    const i64 first = from + i64(blockIdx.x) * period, step = i64(gridDim.x) * period;
+    if (first >= to) return;
+    for (int word = threadIdx.x; word < period * rank; word += kThreads) {
+      const int axis = word % rank;
       const i64 value = fill[axis];
-      for (i64 k = from + grid_warp() * period + row; k < to; k += step)
-        out[k * rank + axis] = value;
+      for (i64 k = first + word / rank; k < to; k += step) out[k * rank + axis] = value;
     }
   }
 };
@@ -124,38 +159,36 @@ struct Output {
   const typename Sink::T* x;
   i64 rows;
 
-  // The warp writes the rows for 1 or 4 segments. Four that are sparse make a single batch.
-  PHI_INLINE void expand(const Sink& sink, const u32* words, int segments, i64 first,
+  // Writes the rows for 1 or 4 batches' worth of words. Four that are sparse make a single batch.
+  PHI_INLINE void expand(const Sink& sink, const u32* words, int batches, i64 first,
                          i64 start) const {
-    __shared__ Stage stages[kWarps];
-    Stage& stage = stages[warp_index()];
-    const int lane = lane_index();
-    int count = kSegment + 1;
-    u32 word = words[lane];
-    if (segments == 4) {
-      const uint4 own = reinterpret_cast<const uint4*>(words)[lane];
+    __shared__ Stage stage;
+    const int thread = threadIdx.x;
+    int count = kBatch + 1;
+    if (batches == 4) {
+      const uint4 own = reinterpret_cast<const uint4*>(words)[thread];
       const Prefix<int> prefix =
-          warp_prefix(__popc(own.x) + __popc(own.y) + __popc(own.z) + __popc(own.w));
+          block_prefix(__popc(own.x) + __popc(own.y) + __popc(own.z) + __popc(own.w));
       count = prefix.total;
-      if (count <= kSegment) {
-        int k = stage.append(own.x, lane * 128, prefix.before);
-        k = stage.append(own.y, lane * 128 + 32, k);
-        k = stage.append(own.z, lane * 128 + 64, k);
-        stage.append(own.w, lane * 128 + 96, k);
+      if (count <= kBatch) {
+        int k = stage.append(own.x, thread * 128, prefix.before);
+        k = stage.append(own.y, thread * 128 + 32, k);
+        k = stage.append(own.z, thread * 128 + 64, k);
+        stage.append(own.w, thread * 128 + 96, k);
       }
     }
-    const bool staged = count <= kSegment;
+    const bool staged = count <= kBatch;
 #pragma unroll 1
-    for (int segment = 0; segment < (staged ? 1 : segments) && start < rows; ++segment) {
+    for (int batch = 0; batch < (staged ? 1 : batches); ++batch) {
       if (!staged) {
-        if (segment) word = words[segment * 32 + lane];
-        const Prefix<int> prefix = warp_prefix(__popc(word));
+        const u32 word = words[batch * kThreads + thread];
+        const Prefix<int> prefix = block_prefix(__popc(word));  // also ends the last batch's reads
         count = prefix.total;
-        stage.append(word, segment * kSegment + lane * 32, prefix.before);
+        if (start < rows) stage.append(word, batch * kBatch + thread * 32, prefix.before);
       }
-      __syncwarp();
+      if (start >= rows) return;
+      __syncthreads();
       sink.write(out, x, {stage, int(smaller<i64>(count, rows - start)), first, start});
-      __syncwarp();
       start += count;
     }
   }
@@ -165,26 +198,25 @@ template <class Sink>
 struct Compact {
   Output<Sink> output;
   Bitmask bitmask;
-  i64 chunks, segments_per_warp;
+  i64 batches_per_block, chunks, padded;
   Sink sink;
 
   PHI_INLINE void operator()() const {
-    const i64 total = bitmask.chunk_starts[chunks];
-    const i64 segment = grid_warp() * segments_per_warp;
+    const i64 segment = blockIdx.x * batches_per_block * (kBatch / kSegment);
     if (segment < chunks * kChunkSegments) {
-      output.expand(sink, bitmask.words(segment), int(segments_per_warp), segment * kSegment,
+      output.expand(sink, bitmask.words(segment), int(batches_per_block), segment * kSegment,
                     bitmask.start(segment));
     }
-    sink.pad(output.out, total, output.rows);
+    if (padded) sink.pad(output.out, bitmask.chunk_starts[chunks], output.rows);
   }
 };
 
-// All three passes in one block, for a mask of at most one chunk.
+// All three passes in one block, for a mask of at most one batch.
 template <class Truth, class Sink>
 struct CompactSmall {
   Output<Sink> output;
   const typename Truth::T* mask;
-  i64* count;
+  volatile i64* count;  // the host may be watching it
   i64 padded;
   Truth truth;
   Sink sink;
@@ -192,12 +224,8 @@ struct CompactSmall {
   PHI_INLINE void operator()() const {
     __shared__ Chunk chunk;
     const int total = truth.pack(mask, 0, chunk);
-    if (threadIdx.x == 0) *static_cast<volatile i64*>(count) = total;  // the host may be watching
-#pragma unroll 1
-    for (int segment = warp_index(); segment * kSegment < truth.layout.size; segment += kWarps) {
-      output.expand(sink, chunk.words + segment * 32, 1, segment * kSegment,
-                    chunk.segment_starts[segment]);
-    }
+    if (threadIdx.x == 0) *count = total;
+    output.expand(sink, chunk.words, 1, 0, 0);
     if (padded) sink.pad(output.out, total, output.rows);
   }
 };

@@ -1,14 +1,13 @@
 // Routines that read slices of `x`. `T` is the widest unit that the slices can be moved in.
 #include "index.cuh"
 
-constexpr int kUnitsPerThread = 4;
-
 // Callers load the last unit again in place of those past the end, so only stores need a guard.
+template <int kUnits>
 PHI_INLINE i64 own_unit(int j) {
-  return (i64(blockIdx.x) * kUnitsPerThread + j) * kThreads + threadIdx.x;
+  return (i64(blockIdx.x) * kUnits + j) * kThreads + threadIdx.x;
 }
 
-template <class T, class Layout, int kDepth>
+template <class T, int kUnits, class Layout, int kDepth>
 struct Gather {
   using Index = typename Layout::Index;
 
@@ -22,23 +21,23 @@ struct Gather {
   Indexer<Layout, kDepth> indexer;
 
   PHI_INLINE void operator()() const {
-    i64 row[kUnitsPerThread], offset[kUnitsPerThread];
-    Index column[kUnitsPerThread];
+    i64 row[kUnits], offset[kUnits];
+    Index column[kUnits];
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
-      const Index unit = Index(smaller(own_unit(j), units - 1));
+    for (int j = 0; j < kUnits; ++j) {
+      const Index unit = Index(smaller(own_unit<kUnits>(j), units - 1));
       row[j] = per_row.divide(unit);
       column[j] = unit - Index(row[j]) * per_row.size;
     }
     const u32 bad = indexer.resolve(index, row, offset);
-    T values[kUnitsPerThread];
+    T values[kUnits];
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
+    for (int j = 0; j < kUnits; ++j) {
       values[j] = bad >> j & 1 ? fill.as<T>() : read(x + offset[j] + slice.offset(column[j]));
     }
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
-      if (own_unit(j) < units) out[own_unit(j)] = values[j];
+    for (int j = 0; j < kUnits; ++j) {
+      if (own_unit<kUnits>(j) < units) out[own_unit<kUnits>(j)] = values[j];
     }
   }
 };
@@ -46,6 +45,7 @@ struct Gather {
 // `boolean_mask`, once the positions of the true elements are known.
 template <class T, class Layout>
 struct TakeRows {
+  static constexpr int kUnits = 4;
   using Index = typename Layout::Index;
 
   const T* x;
@@ -57,22 +57,22 @@ struct TakeRows {
   Layout outer, masked, slice;
 
   PHI_INLINE void operator()() const {
-    i64 position[kUnitsPerThread], offset[kUnitsPerThread];
+    i64 position[kUnits], offset[kUnits];
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
-      const Index unit = Index(smaller(own_unit(j), units - 1));
+    for (int j = 0; j < kUnits; ++j) {
+      const Index unit = Index(smaller(own_unit<kUnits>(j), units - 1));
       const Index row = per_row.divide(unit), plane = per_outer.divide(row);
       position[j] = read(positions + (row - plane * per_outer.size));
       offset[j] = outer.offset(plane) + slice.offset(unit - row * per_row.size);
     }
-    T values[kUnitsPerThread];
+    T values[kUnits];
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
+    for (int j = 0; j < kUnits; ++j) {
       values[j] = read(x + offset[j] + masked.offset(position[j]));
     }
 #pragma unroll
-    for (int j = 0; j < kUnitsPerThread; ++j) {
-      if (own_unit(j) < units) out[own_unit(j)] = values[j];
+    for (int j = 0; j < kUnits; ++j) {
+      if (own_unit<kUnits>(j) < units) out[own_unit<kUnits>(j)] = values[j];
     }
   }
 };

@@ -4,6 +4,7 @@
 // run of equal cells. Elsewhere atomics do.
 #include "index.cuh"
 #include "reductions.cuh"
+#include "runs.cuh"
 
 // The cell of a row, or `skipped` if its index is bad.
 template <class Indexer>
@@ -47,108 +48,6 @@ struct ScatterAtomically {
   }
 };
 
-// What the routines on sorted rows are given in each call.
-template <class Reduce, class Key>
-struct Sorted {
-  typename Reduce::T* out;
-  const typename Reduce::T* updates;
-  const Key *keys, *rows;
-  typename Reduce::Sum* partials;
-};
-
-// Long runs are summed as a tree: level n holds the sum of each aligned group of 32^n sorted rows
-// that all go to one cell. Its shape depends only on the index, so the bits never vary.
-template <class Reduction, int kLanes, class KeyType, class Layout>
-struct Runs {
-  using Reduce = Reduction;
-  using Key = KeyType;
-  using T = typename Reduce::T;
-  using Sum = typename Reduce::Sum;
-  using Index = typename Layout::Index;
-  using Arrays = Sorted<Reduce, Key>;
-  static constexpr int kLevelBits = 5;
-
-  struct Sums {
-    Sum lanes[kLanes];
-  };
-
-  i64 rows, levels, cells;
-  Axis<Index> per_row;  // in packs
-  Layout layout;        // of the updates
-
-  PHI_INLINE i64 items() const { return rows * per_row.size; }
-
-  PHI_INLINE Pack<T, kLanes> update(const Arrays& arrays, i64 at, i64 column) const {
-    const i64 position = (i64(arrays.rows[at]) * per_row.size + column) * kLanes;
-    return layout.template load<kLanes>(arrays.updates, position);
-  }
-
-  PHI_INLINE bool is_group(const Arrays& arrays, int level, i64 at) const {
-    const i64 length = 1ll << kLevelBits * level;
-    return (at & (length - 1)) == 0 && at + length <= rows &&
-           arrays.keys[at] == arrays.keys[at + length - 1];
-  }
-
-  PHI_INLINE Sums& partial(const Arrays& arrays, int level, i64 at, i64 column) const {
-    i64 group = at >> kLevelBits * level;
-    for (int below = 1; below < level; ++below) group += rows >> kLevelBits * below;
-    return reinterpret_cast<Sums*>(arrays.partials)[group * per_row.size + column];
-  }
-
-  PHI_INLINE static Sums lift(const Pack<T, kLanes>& pack) {
-    Sums sums;
-#pragma unroll
-    for (int j = 0; j < kLanes; ++j) sums.lanes[j] = Reduce::lift(pack.get(j));
-    return sums;
-  }
-
-  PHI_INLINE Sums term(const Arrays& arrays, int level, i64 at, i64 column) const {
-    return level ? partial(arrays, level, at, column) : lift(update(arrays, at, column));
-  }
-
-  PHI_INLINE static void fold(Sums& sums, const Sums& more) {
-#pragma unroll
-    for (int j = 0; j < kLanes; ++j) sums.lanes[j] = Reduce::fold(sums.lanes[j], more.lanes[j]);
-  }
-
-  PHI_INLINE void sum_group(const Arrays& arrays, int level, i64 item) const {
-    const i64 group = per_row.divide(Index(item)), column = item - group * per_row.size;
-    const i64 first = group << kLevelBits * level, step = 1ll << kLevelBits * (level - 1);
-    if (!is_group(arrays, level, first)) return;
-    Sums sums = term(arrays, level - 1, first, column);
-    for (int child = 1; child < 1 << kLevelBits; ++child) {
-      fold(sums, term(arrays, level - 1, first + child * step, column));
-    }
-    partial(arrays, level, first, column) = sums;
-  }
-
-  PHI_INLINE void apply(const Arrays& arrays, i64 item) const {
-    i64 at = per_row.divide(Index(item));
-    const i64 column = item - at * per_row.size;
-    const Key key = arrays.keys[at];
-    if (i64(key) >= cells) return;
-    T* target = arrays.out + (i64(key) * per_row.size + column) * kLanes;
-    if constexpr (Reduce::kOverwrites) {
-      if (at + 1 < rows && arrays.keys[at + 1] == key) return;
-      update(arrays, at, column).store_aligned(target);
-    } else {
-      if (at > 0 && arrays.keys[at - 1] == key) return;
-      const auto old = *reinterpret_cast<const Bits<sizeof(T) * kLanes>*>(target);
-      Sums sums = lift(Pack<T, kLanes>::from_bits(old));
-      do {
-        int level = 0;
-        while (level < levels && is_group(arrays, level + 1, at)) ++level;
-        fold(sums, term(arrays, level, at, column));
-        at += 1ll << kLevelBits * level;
-      } while (at < rows && arrays.keys[at] == key);
-      Pack<T, kLanes> result;
-#pragma unroll
-      for (int j = 0; j < kLanes; ++j) result.put(j, Reduce::lower(sums.lanes[j]));
-      result.store_aligned(target);
-    }
-  }
-};
-
 template <class Runs>
 struct SumGroups {
   typename Runs::Arrays arrays;
@@ -170,6 +69,64 @@ struct ApplyRuns {
 
   PHI_INLINE void operator()() const {
     if (grid_thread() < runs.items()) runs.apply(arrays, grid_thread());
+  }
+};
+
+// The next three use a zeroed table with an entry for each cell, so that `x` need not be copied
+// first. An entry is one more than the cell's last row, or than the start of its sorted run.
+template <class Key, class Indexer>
+struct ClaimCells {
+  IndexArray index;
+  Key* table;
+  Indexer indexer;
+
+  PHI_INLINE void operator()() const {
+    // Backwards, so that at a crowded cell most rows find that they have already lost.
+    const i64 row = indexer.rows.size - 1 - grid_thread();
+    const i64 cell = row < 0 ? -1 : cell_of(indexer, index, row, -1);
+    if (cell >= 0 && const_cast<volatile Key*>(table)[cell] <= Key(row)) {
+      atomicMax(table + cell, Key(row + 1));
+    }
+  }
+};
+
+template <class Key>
+struct MarkRuns {
+  const Key* keys;
+  Key* table;
+  i64 rows, cells;
+
+  PHI_INLINE void operator()() const {
+    const i64 at = grid_thread();
+    if (at < rows && i64(keys[at]) < cells && (at == 0 || keys[at - 1] != keys[at])) {
+      table[keys[at]] = Key(at + 1);
+    }
+  }
+};
+
+template <class Runs, class Layout>
+struct MergeCells {
+  typename Runs::Arrays arrays;
+  const typename Runs::T* x;
+  const typename Runs::Key* table;
+  Layout x_layout;
+  Runs runs;
+
+  PHI_INLINE void operator()() const {
+    const i64 item = grid_thread(), position = item * Runs::kCount;
+    if (position >= x_layout.size) return;
+    const i64 cell = runs.per_row.divide(typename Runs::Index(item));
+    const i64 column = item - cell * runs.per_row.size, entry = read(table + cell);
+    Pack<typename Runs::T, Runs::kCount> values;
+    if (!Runs::Reduce::kOverwrites || !entry) {
+      values = x_layout.template load<Runs::kCount>(x, position);
+    }
+    if constexpr (Runs::Reduce::kOverwrites) {
+      if (entry) values = runs.update(arrays, entry - 1, column);
+    } else {
+      if (entry) values = runs.folded(arrays, values, entry - 1, column);
+    }
+    values.store_aligned(arrays.out + position);
   }
 };
 

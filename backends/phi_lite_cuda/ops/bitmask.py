@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import in_reading_order
+from ..copying import cast_stored, is_turned
 from ..layout import (
     BITS,
     PACK_BYTES,
@@ -26,10 +26,10 @@ from ..routine import THREADS, Routine, blocks_for
 from ..runtime import Array
 
 SEGMENT = 1024  # kSegment
-CHUNK = 32 * SEGMENT  # kChunk
+_CHUNK = 32 * SEGMENT  # kChunk
 #: Up to this many elements, one block doing every pass beats three launches.
-SMALL = 8192
-_CHUNK_BYTES = CHUNK // 8 + 32 * 4
+SMALL = 8192  # kBatch
+_CHUNK_BYTES = _CHUNK // 8 + 32 * 4
 _BOOL = np.dtype("bool")
 _scan = Routine("bitmask.cu", "ScanChunks", "4q")
 
@@ -42,7 +42,6 @@ def magnitude_bits(dtype: np.dtype[Any]) -> bytes:
     return (b"\xff" * (part - 1) + b"\x7f") * (8 // part)
 
 
-@plan
 def truth(view: View, dtype: np.dtype[Any], shape: Shape) -> Part:
     axes, lanes = merged(broadcast_axes(view, shape)), PACK_BYTES // dtype.itemsize
     if view[3] or not is_packed(axes, lanes):
@@ -53,34 +52,38 @@ def truth(view: View, dtype: np.dtype[Any], shape: Shape) -> Part:
 
 
 @plan
-def _pack(view: View, dtype: np.dtype[Any], shape: Shape) -> Routine:
+def _pack_routine(view: View, dtype: np.dtype[Any], shape: Shape) -> Routine:
     name, tail = truth(view, dtype, shape)
     return Routine("bitmask.cu", f"PackBits<{name}>", "3q", tail)
 
 
 class Bitmask:
-    """The truth of `mask`, broadcast to `shape`. It can be used after `scan` or `count`."""
+    """Builds the struct of that name, for a mask that is broadcast to `shape`."""
 
-    __slots__ = ("_counts", "_memory", "addresses", "chunks")
+    def __init__(self, view: View, dtype: np.dtype[Any], shape: Shape) -> None:
+        self.chunks = chunks = max(blocks_for(math.prod(shape), _CHUNK), 1)
+        self._counts_offset = chunks * _CHUNK_BYTES
+        self.starts_offset = self._counts_offset + blocks_for(chunks, 4) * 16
+        self._nbytes = self.starts_offset + (chunks + 1) * 8
+        self._scan_blocks = blocks_for(chunks + 1, 4 * THREADS)
+        self._shape = shape
+        self._pack = None if is_turned(view) else _pack_routine(view, dtype, shape)
 
-    def __init__(self, ctx: CudaContext, mask: Array, shape: Shape) -> None:
-        self.chunks = chunks = max(blocks_for(math.prod(shape), CHUNK), 1)
-        counts_bytes = blocks_for(chunks, 4) * 16
-        self._memory = ctx.workspace(chunks * _CHUNK_BYTES + counts_bytes + (chunks + 1) * 8)
-        bits = self._memory.ptr
-        self._counts = bits + chunks * _CHUNK_BYTES
-        #: The fields of the struct `Bitmask`.
-        self.addresses: tuple[int, int] = bits, self._counts + counts_bytes
-        mask = in_reading_order(ctx, mask, _BOOL)
-        pack = _pack(view_of(mask), mask.dtype, shape)
-        pack(ctx, mask.data.ptr, bits, self._counts, blocks=chunks)
+    def pack(self, ctx: CudaContext, mask: Array) -> Any:
+        """Working memory with the chunks first, and after `scan` their starts at that offset."""
+        bits, routine = ctx.workspace(self._nbytes), self._pack
+        if routine is None:
+            mask = cast_stored(ctx, mask, _BOOL)
+            routine = _pack_routine(view_of(mask), _BOOL, self._shape)
+        routine(ctx, mask.data.ptr, bits.ptr, bits.ptr + self._counts_offset, blocks=self.chunks)
+        return bits
 
-    def scan(self, ctx: CudaContext, count_address: int = 0) -> None:
-        blocks = blocks_for(self.chunks + 1, 4 * THREADS)
-        _scan(ctx, self._counts, self.addresses[1], count_address, self.chunks, blocks=blocks)
+    def scan(self, ctx: CudaContext, bits: Any, count_address: int) -> None:
+        counts, starts = bits.ptr + self._counts_offset, bits.ptr + self.starts_offset
+        _scan(ctx, counts, starts, count_address, self.chunks, blocks=self._scan_blocks)
 
-    def count(self, ctx: CudaContext) -> int:
+    def count(self, ctx: CudaContext, bits: Any) -> int:
         """Scan, and wait for the number of true elements."""
         box = ctx.mailbox()
-        self.scan(ctx, box.address)
+        self.scan(ctx, bits, box.address)
         return ctx.receive_count(box)

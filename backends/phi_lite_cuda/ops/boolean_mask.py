@@ -6,11 +6,12 @@ import math
 
 from ..context import CudaContext
 from ..layout import BITS, Encoding, View, broadcast_axes, merged, plan, size_of, view_of, widen
-from ..routine import Routine, blocks_for
+from ..routine import THREADS, Routine, blocks_for
 from ..runtime import Array
-from .compact import masked_select, true_positions
-from .gather import UNITS_PER_BLOCK
+from .compact import compaction, masked_select
 from .registration import kernel
+
+_UNITS_PER_BLOCK = 4 * THREADS  # TakeRows::kUnits
 
 
 @plan
@@ -29,14 +30,13 @@ def _plan(x: View, axis: int, mask_rank: int) -> tuple[Routine, Encoding, int]:
 def boolean_mask(ctx: CudaContext, x: Array, mask: Array, *, axis: int) -> Array:
     if x.ndim == mask.ndim:
         return masked_select(ctx, x, mask)
-    positions, count = true_positions(ctx, mask) if mask.size else (None, 0)
+    positions, count = compaction(None, view_of(mask), mask.dtype, None, True).positions(ctx, mask)
     out = ctx.output((*x.shape[:axis], count, *x.shape[axis + mask.ndim :]), x.dtype)
     if out.size:
-        assert positions is not None
         routine, encoding, units_per_true = _plan(view_of(x), axis, mask.ndim)
         units = count * units_per_true
         arrays = x.data.ptr, out.data.ptr, positions.ptr
         routine(
-            ctx, *arrays, units, encoding.axis(count), blocks=blocks_for(units, UNITS_PER_BLOCK)
+            ctx, *arrays, units, encoding.axis(count), blocks=blocks_for(units, _UNITS_PER_BLOCK)
         )
     return out

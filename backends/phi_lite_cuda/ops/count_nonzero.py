@@ -96,13 +96,13 @@ def count_nonzero(ctx: CudaContext, x: Array, *, axis: Shape) -> Array:
     if not x.size:
         out = ctx.output(tuple(n for at, n in enumerate(x.shape) if at not in axis), _INT64)
         if out.size:
-            ctx.clear(out)
+            ctx.clear(out.data.ptr, out.nbytes)
         return out
     job = _plan(view_of(x), x.dtype, axis)
     out = ctx.output(job.shape, _INT64)
     counts = out if job.stored_shape == job.shape else ctx.temporary(job.stored_shape, _INT64)
     if job.parts > 1:
-        ctx.clear(counts)
+        ctx.clear(counts.data.ptr, counts.nbytes)
     job.routine(ctx, x.data.ptr + job.offset, counts.data.ptr)
     if counts is not out:
         copy_into(ctx, out, broadcast(counts, job.shape))

@@ -11,7 +11,10 @@ from ..runtime import Array
 from .index import Indexer, check_index
 from .registration import kernel
 
-UNITS_PER_BLOCK = 4 * THREADS  # kUnitsPerThread
+
+def _units_per_thread(unit: int, row_size: int) -> int:
+    """Scattered reads only get in each other's way, but narrow ones in a row need company."""
+    return 1 if row_size == 1 else 2 if unit == 16 else 4
 
 
 @plan
@@ -29,8 +32,9 @@ def _plan(
     encoding = Encoding(row, *indexer.layouts, extent=units)
     tail = fill * (16 // len(fill)) + words(units) + encoding.axis(size_of(row))
     tail += encoding.layouts(row) + indexer.encoded(encoding)[1]
-    instance = f"Gather<{BITS[unit]}, {encoding.name}, {indexer.room}>"
-    blocks = blocks_for(units, UNITS_PER_BLOCK)
+    per_thread = _units_per_thread(unit, size_of(row))
+    instance = f"Gather<{BITS[unit]}, {per_thread}, {encoding.name}, {indexer.room}>"
+    blocks = blocks_for(units, THREADS * per_thread)
     return shape, Routine("gather.cu", instance, "4q", tail, blocks=blocks)
 
 

@@ -1,19 +1,21 @@
-"""`scatter_nd`, by one of three routes; see `kernels/scatter.cu`."""
+"""`scatter_nd`, by one of four routes; see `kernels/scatter.cu`."""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import DTYPES, copy_into
+from ..copying import DTYPES, copy_into, is_turned
 from ..layout import (
     BITS,
     PACK_BYTES,
     Encoding,
     Part,
+    Shape,
     View,
     broadcast_axes,
     dense_axes,
@@ -21,7 +23,6 @@ from ..layout import (
     plan,
     view_of,
 )
-from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
 from ..runtime import Array
 from .index import Indexer, check_index
@@ -29,11 +30,13 @@ from .registration import kernel
 from .sort import Sort
 
 _SMALL = 8192  # elements of x, and of the updates, that one block takes on
+_WIDE_ROW = 64  # bytes
+_CROWDED = 4  # cells for each row
 _LEVEL_BITS = 5  # kLevelBits
 
 
 class _Problem:
-    """The sizes and layouts of one call."""
+    """The sizes and layouts of one call, and the routines that several routes share."""
 
     def __init__(
         self, x: View, index: View, updates: View, reduction: str, batch_dims: int, mode: str
@@ -49,29 +52,57 @@ class _Problem:
         self.updates = merged(broadcast_axes(updates, index[0][:-1] + shape[cut:]))
         self.encoding = Encoding(self.x, self.updates, *indexer.layouts, general=True)
         self.indexer = indexer.encoded(self.encoding)
+        self.key_bytes = 8 if self.encoding.is_wide else 4
+        self.key = BITS[self.key_bytes]
+        lanes = PACK_BYTES // self.itemsize
+        self.lanes = 1 if self.row_size % lanes else lanes
+        self.packs = self.row_size // self.lanes
+        #: Whether a table with an entry per cell is small beside the arrays, and saves a copy.
+        self.suits_table = not is_turned(x) and (
+            self.row_size * self.itemsize >= _WIDE_ROW or self.cells <= _CROWDED * self.rows
+        )
 
     def runs(self, key: str, lanes: int, levels: int) -> Part:
         data = words(self.rows, levels, self.cells) + self.encoding.axis(self.row_size // lanes)
         name = f"Runs<{self.reduction}, {lanes}, {key}, {self.encoding.name}>"
         return name, data + self.encoding.layouts(self.updates)
 
+    def merge_cells(self, levels: int) -> Routine:
+        runs, runs_data = self.runs(self.key, self.lanes, levels)
+        instance = f"MergeCells<{runs}, {self.encoding.name}>"
+        tail, blocks = (
+            self.encoding.layouts(self.x) + runs_data,
+            blocks_for(self.cells * self.packs),
+        )
+        return Routine("scatter.cu", instance, "7q", tail, blocks=blocks)
 
-class _InOneBlock:
+
+class _Route(ABC):
+    """One way to fill `out`. `index` is the struct `IndexArray`; `updates` and `memory` are addresses."""
+
+    #: The working memory that `run` needs.
+    nbytes = 0
+
+    @abstractmethod
+    def run(
+        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+    ) -> None: ...
+
+
+class _InOneBlock(_Route):
     def __init__(self, problem: _Problem) -> None:
         runs, encoding, indexer = problem.runs("u32", 1, 0), problem.encoding, problem.indexer
         instance = f"ScatterSmall<{runs[0]}, {encoding.name}, {indexer[0]}>"
         tail = encoding.layouts(problem.x) + runs[1] + indexer[1]
         self._routine = Routine("scatter.cu", instance, "5q", tail, blocks=1)
 
-    def __call__(
-        self, ctx: CudaContext, out: Array, x: Array, index: int, updates: int, checks: bool
-    ) -> Mailbox | None:
-        box = ctx.mailbox() if checks else None
-        self._routine(ctx, out.data.ptr, updates, x.data.ptr, index, box.address if box else 0)
-        return box
+    def run(
+        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+    ) -> None:
+        self._routine(ctx, out.data.ptr, updates, x.data.ptr, *index)
 
 
-class _Atomically:
+class _Atomically(_Route):
     def __init__(self, problem: _Problem) -> None:
         encoding, indexer = problem.encoding, problem.indexer
         instance = f"ScatterAtomically<{problem.reduction}, {encoding.name}, {indexer[0]}>"
@@ -79,50 +110,76 @@ class _Atomically:
         blocks = blocks_for(problem.rows * problem.row_size)
         self._routine = Routine("scatter.cu", instance, "4q", tail, blocks=blocks)
 
-    def __call__(
-        self, ctx: CudaContext, out: Array, x: Array, index: int, updates: int, checks: bool
-    ) -> Mailbox | None:
-        box = ctx.mailbox() if checks else None
+    def run(
+        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+    ) -> None:
         copy_into(ctx, out, x)
-        self._routine(ctx, out.data.ptr, updates, index, box.address if box else 0)
-        return box
+        self._routine(ctx, out.data.ptr, updates, *index)
 
 
-class _BySorting:
+class _ByLastClaim(_Route):
+    def __init__(self, problem: _Problem) -> None:
+        self.nbytes = problem.cells * problem.key_bytes
+        indexer, tail = problem.indexer
+        instance, blocks = f"ClaimCells<{problem.key}, {indexer}>", blocks_for(problem.rows)
+        self._claim = Routine("scatter.cu", instance, "3q", tail, blocks=blocks)
+        self._merge = problem.merge_cells(levels=0)
+
+    def run(
+        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+    ) -> None:
+        ctx.clear(memory, self.nbytes)
+        self._claim(ctx, *index, memory)
+        self._merge(ctx, out.data.ptr, updates, 0, 0, 0, x.data.ptr, memory)
+
+
+class _BySorting(_Route):
+    """Its memory holds the sort's, then the partial sums, then the table if there is one."""
+
     def __init__(self, problem: _Problem, sums: bool) -> None:
-        rows, key_bytes = problem.rows, 8 if problem.encoding.is_wide else 4
-        key, (indexer, indexer_data) = BITS[key_bytes], problem.indexer
-        tail = words(problem.skipped) + indexer_data
-        instance = f"ListCells<{key}, {indexer}>"
+        rows, key, (indexer, indexer_data) = problem.rows, problem.key, problem.indexer
+        instance, tail = f"ListCells<{key}, {indexer}>", words(problem.skipped) + indexer_data
         self._list = Routine("scatter.cu", instance, "3q", tail, blocks=blocks_for(rows))
-        self._sort = Sort(rows, max(problem.cells, problem.skipped + 1), key_bytes)
+        self._sort = Sort(rows, max(problem.cells, problem.skipped + 1), problem.key_bytes)
 
-        lanes = PACK_BYTES // problem.itemsize
-        lanes = 1 if problem.row_size % lanes else lanes
-        packs = problem.row_size // lanes
         # Levels go up until the top one has few enough groups for a thread to add them up.
         levels = max(rows.bit_length() - 3, 0) // _LEVEL_BITS if sums else 0
         groups = [rows >> _LEVEL_BITS * level for level in range(1, levels + 1)]
-        self._level_blocks = [blocks_for(count * packs) for count in groups]
-        self._partial_bytes = sum(groups) * problem.row_size * max(problem.itemsize, 4)
-        runs, tail = problem.runs(key, lanes, levels)
+        self._level_blocks = [blocks_for(count * problem.packs) for count in groups]
+        runs, tail = problem.runs(key, problem.lanes, levels)
         self._sum = Routine("scatter.cu", f"SumGroups<{runs}>", "6q", tail)
-        blocks = blocks_for(rows * packs)
-        self._apply = Routine("scatter.cu", f"ApplyRuns<{runs}>", "5q", tail, blocks=blocks)
 
-    def __call__(
-        self, ctx: CudaContext, out: Array, x: Array, index: int, updates: int, checks: bool
-    ) -> Mailbox | None:
-        memory = ctx.workspace(self._sort.nbytes + self._partial_bytes)
-        box = ctx.mailbox() if checks else None
-        copy_into(ctx, out, x)
-        self._list(ctx, index, box.address if box else 0, memory.ptr)
-        keys, rows = self._sort(ctx, memory.ptr)
-        arrays = out.data.ptr, updates, keys, rows, memory.ptr + self._sort.nbytes
+        uses_table = problem.suits_table and problem.row_size * problem.itemsize >= _WIDE_ROW
+        self._table_bytes = problem.cells * problem.key_bytes if uses_table else 0
+        partial_bytes = sum(groups) * problem.row_size * max(problem.itemsize, 4)
+        self._table_offset = self._sort.nbytes + blocks_for(partial_bytes, 8) * 8
+        self.nbytes = self._table_offset + self._table_bytes
+        if uses_table:
+            tail, blocks = words(rows, problem.cells), blocks_for(rows)
+            self._mark = Routine("scatter.cu", f"MarkRuns<{key}>", "2q", tail, blocks=blocks)
+            self._apply = problem.merge_cells(levels)
+        else:
+            blocks = blocks_for(rows * problem.packs)
+            self._apply = Routine("scatter.cu", f"ApplyRuns<{runs}>", "5q", tail, blocks=blocks)
+
+    def run(
+        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+    ) -> None:
+        table = memory + self._table_offset
+        if self._table_bytes:
+            ctx.clear(table, self._table_bytes)
+        else:
+            copy_into(ctx, out, x)
+        self._list(ctx, *index, memory)
+        keys, rows = self._sort(ctx, memory)
+        arrays = out.data.ptr, updates, keys, rows, memory + self._sort.nbytes
         for level, blocks in enumerate(self._level_blocks, 1):
             self._sum(ctx, *arrays, level, blocks=blocks)
-        self._apply(ctx, *arrays)
-        return box
+        if self._table_bytes:
+            self._mark(ctx, keys, table)
+            self._apply(ctx, *arrays, x.data.ptr, table)
+        else:
+            self._apply(ctx, *arrays)
 
 
 def _as_parts(view: View) -> View:
@@ -140,7 +197,7 @@ def _plan(
     reduce: str,
     batch_dims: int,
     mode: str,
-) -> _InOneBlock | _Atomically | _BySorting:
+) -> _Route:
     if reduce == "add" and dtype.kind == "c":
         x, updates, dtype = _as_parts(x), _as_parts(updates), np.dtype(f"f{dtype.itemsize // 2}")
     elif reduce == "add" and dtype.kind == "i":
@@ -155,6 +212,8 @@ def _plan(
     # Narrower integers would have to retry a swap for each collision.
     if reduce in ("min", "max") or (reduce == "add" and dtype.name in ("uint32", "uint64")):
         return _Atomically(problem)
+    if reduce == "set" and problem.suits_table:
+        return _ByLastClaim(problem)
     return _BySorting(problem, sums=reduce == "add")
 
 
@@ -173,7 +232,10 @@ def scatter_nd(
     if out.size and all(index.shape[:-1]):
         views = view_of(x), view_of(index), view_of(updates)
         route = _plan(*views, x.dtype, reduce, batch_dims, mode)
-        box = route(ctx, out, x, index.data.ptr, updates.data.ptr, mode == "raise")
+        memory = ctx.workspace(route.nbytes) if route.nbytes else None
+        box = ctx.mailbox() if mode == "raise" else None
+        index_array = index.data.ptr, box.address if box else 0
+        route.run(ctx, out, x, index_array, updates.data.ptr, 0 if memory is None else memory.ptr)
         if not (box and ctx.receive_flag(box)):
             return out
     else:
