@@ -11,7 +11,7 @@ from dask.array import Array
 from dask.base import tokenize
 from dask.blockwise import BlockwiseDepDict, blockwise
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
 from .chunking import Chunks
 from .runner import Chunk
@@ -54,8 +54,7 @@ class Graph:
         self._tasks[key] = Task(key, function, *args)
 
     def use_as_output(self, block: Block, task: TaskRef) -> None:
-        key = self._name, *block
-        self._tasks[key] = Alias(key, task.key)
+        self.add_output(block, _unchanged, task)  # Dask fuses the two into one
 
     def map(
         self,
@@ -115,3 +114,7 @@ class Graph:
             arguments += [BlockwiseDepDict(extra, numblocks=tuple(map(len, chunks))), all_axes]
         numblocks = {array.name: array.numblocks for array in self._inputs}
         return blockwise(function, name, all_axes, *arguments, numblocks=numblocks)
+
+
+def _unchanged(chunk: Chunk) -> Chunk:
+    return chunk

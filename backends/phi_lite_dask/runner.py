@@ -42,7 +42,8 @@ class Runner:
         return cls(tuple(sorted(settings.items())), library is not np)
 
     def __call__(self, op: str, *chunks: Chunk, **attrs: Any) -> Any:
-        with phi.options(**dict(self.options)):
+        # A local scheduler runs tasks inside whatever `options` block surrounds `compute`.
+        with phi.options(inherit=False, **dict(self.options)):
             return phi.run(op, *self.on_one_place(*chunks), **attrs)
 
     def on_one_place(self, *chunks: Chunk) -> list[Chunk]:

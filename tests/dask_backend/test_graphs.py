@@ -144,6 +144,16 @@ def test_wide_rows_are_gathered_into_chunks_of_the_configured_size():
     assert result.chunks == ((10,) * 5, (100,))
 
 
+def test_options_count_at_the_call_and_not_at_compute():
+    (kernel,) = phi.kernels("where_index", "dask")
+    with phi.options(variant="reference"):
+        lazy = phi.where_index(da.arange(3, chunks=2))
+    with phi.options(kernel=kernel), phi.trace() as trace:
+        assert lazy.compute().tolist() == [[1], [2]]
+    ran = [event.kernel for event in trace.events if event.kind == "dispatch"]
+    assert [(one.backend, one.variant) for one in ran] == [("cpu", "reference")] * 2
+
+
 def test_a_numpy_input_is_read_at_the_call():
     x = np.arange(4)
     result = phi.masked_select(x, da.ones(4, dtype=bool, chunks=2))

@@ -82,6 +82,14 @@ def test_scalars_lists_and_promotion():
     assert_same(phi.where(small.sum() > 5, small.max(), np.int16(0)), np.int8(3))
 
 
+def test_rank_64():
+    x = da.from_array(np.arange(4).reshape(2, 2, *[1] * 62), (2, 1, *[1] * 62))
+    assert phi.where_index(x).compute()[:, :2].tolist() == [[0, 1], [1, 0], [1, 1]]
+    assert phi.gather_nd(x, phi.where_index(x)).compute().tolist() == [1, 2, 3]
+    index = np.ones((1,) * 64, "int64")
+    assert_same(phi.gather_nd(da.arange(2, chunks=1), index), index[..., 0])
+
+
 def test_big_endian_inputs():
     x, mask = volume((4, 6))
     swapped = x.astype(">f4")

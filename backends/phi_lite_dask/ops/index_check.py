@@ -6,6 +6,7 @@ same whichever task runs first, and no chunk of the result waits for later chunk
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,6 @@ from dask.task_spec import TaskRef
 
 import phi_lite as phi
 
-from ..chunking import edges_of
 from ..graph import Graph, blocks_of, chunk_of
 from ..runner import Chunk, Runner
 
@@ -46,8 +46,8 @@ def add_verdicts(
 
 
 def _inspect(run: Runner, mode: str, edges: Sequence[Any], index: Chunk) -> _Report:
-    # Gathering empty slices checks the index and moves nothing.
-    hollow = np.empty((*(along[-1] for along in edges), 0), bool)
+    # Gathering empty slices checks the index and moves nothing. At rank 64 no axis is spare.
+    hollow = np.broadcast_to(False, (*(along[-1] for along in edges), 0)[:64])
     try:
         run("gather_nd", hollow, index, mode=mode)
     except phi.OutOfRangeError as error:
@@ -59,18 +59,17 @@ def _inspect(run: Runner, mode: str, edges: Sequence[Any], index: Chunk) -> _Rep
 
 def _judge(batch_dims: int, grid: tuple[int, ...], start: int, *reports: _Report) -> int:
     """Raise for the first fault in a row of chunks, or return where the next row starts."""
-    shapes = np.array([report.shape for report in reports]).reshape(*grid, len(grid))
-    edges = [
-        edges_of(np.moveaxis(shapes[..., axis], axis, 0).reshape(count, -1)[:, 0])
-        for axis, count in enumerate(grid)
-    ]
+    blocks = itertools.product(*map(range, grid))
+    edges = [[start], *([0] for _ in grid[1:])]
     faults = []
-    for block, report in zip(np.ndindex(grid), reports, strict=True):
-        if report.fault is not None:
-            inside, value, size = report.fault
+    for block, (shape, fault) in zip(blocks, reports, strict=True):
+        for along, i, size in zip(edges, block, shape, strict=True):
+            if i == len(along) - 1:
+                along.append(along[i] + size)
+        if fault is not None:
+            inside, value, size = fault
             position = [along[i] + at for along, i, at in zip(edges, block, inside, strict=True)]
-            position[0] += start
             faults.append((position, value, batch_dims + inside[-1], size))
     if faults:
         raise phi.OutOfRangeError.at("gather_nd", *min(faults))
-    return start + reports[0].shape[0]
+    return edges[0][1]
