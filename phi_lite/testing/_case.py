@@ -53,5 +53,10 @@ class Case:
                 )
 
 
+def is_huge(case: Case) -> bool:
+    """Whether it is too large to shrink, and a device may fairly lack the memory for it."""
+    return any(array.size > 1 << 23 for array in arrays_of(case))
+
+
 def arrays_of(case: Case) -> list[Any]:
     return [value for value in case.inputs if isinstance(value, np.ndarray)]

@@ -22,7 +22,7 @@ from phi_lite_registry.tensors import to_numpy
 from phi_lite_registry.tracing import trace
 from phi_lite_registry.verification import REFERENCE
 
-from ._case import Case, arrays_of
+from ._case import Case, arrays_of, is_huge
 from ._layouts import Array, Device, Placed
 
 #: Every array library reaches this rank. Past it, a case that cannot be uploaded is skipped.
@@ -61,7 +61,9 @@ def judge(trial: Trial, case: Case) -> Verdict:
         except Exception as error:
             if any(array.ndim > _COMMON_RANK for array in arrays_of(case)):
                 return Verdict("skipped", f"the device's arrays have a rank limit: {error}")
-            if isinstance(error, MemoryError) or (not trial.kernel and isinstance(error, PhiError)):
+            if (isinstance(error, MemoryError) and is_huge(case)) or (
+                not trial.kernel and isinstance(error, PhiError)
+            ):
                 return Verdict("skipped", str(error))
             return Verdict("failed", f"moving the inputs to the device raised {error!r}", "upload")
         inputs = [p.view if p else value for p, value in zip(placed, case.inputs, strict=True)]
@@ -70,6 +72,8 @@ def judge(trial: Trial, case: Case) -> Verdict:
                 for rule, problem in _problems(trial, case, inputs, placed, expected, tolerance):
                     return Verdict("failed", problem, rule)
             except Exception as error:
+                if isinstance(error, MemoryError) and is_huge(case):
+                    return Verdict("skipped", str(error))
                 is_missing = isinstance(error, KernelNotFoundError)
                 if is_missing and explain(trial.op, *inputs, **case.attrs).kernel is None:
                     return Verdict("declined")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -35,6 +34,8 @@ class Unit(NamedTuple):
     op: str
     kernel: Kernel | None
     dtype: str
+    #: Whether it is the kernel's first, and so gets the checks that are too slow for each dtype.
+    is_first: bool = False
 
 
 class Settings(NamedTuple):
@@ -93,7 +94,9 @@ def units_of(place: str | Place, op: str | Sequence[str] | None, dtype: Any) -> 
     for name in dict.fromkeys(ops):
         require_op(name)
         own = kernels(name, backend)
-        units += [Unit(name, kernel, d) for kernel in own for d in kernel.dtypes if d in dtypes]
+        for kernel in own:
+            claimed = [d for d in kernel.dtypes if d in dtypes]
+            units += [Unit(name, kernel, d, d == claimed[0]) for d in claimed]
         missing = {d for k in kernels(name, HOST) for d in k.dtypes}
         missing -= {d for kernel in own for d in kernel.dtypes}
         units += [Unit(name, None, d) for d in dtypes if d in missing]
@@ -117,7 +120,7 @@ def _check_unit(unit: Unit, device: Device, settings: Settings) -> Result:
         f"report = check({str(device.place)!r}, op={unit.op!r}, dtype={unit.dtype!r}{chosen})\n"
         "assert report.ok, report"
     )
-    for kind, case, verdict in _verdicts(trial, unit.dtype, settings):
+    for kind, case, verdict in _verdicts(trial, unit.dtype, unit.is_first, settings):
         result.counts[verdict.status] += 1
         if verdict.status == "skipped":
             result.note = verdict.problem
@@ -131,14 +134,13 @@ def _check_unit(unit: Unit, device: Device, settings: Settings) -> Result:
 
 
 def _verdicts(
-    trial: Trial, dtype: str, settings: Settings
+    trial: Trial, dtype: str, is_first_dtype: bool, settings: Settings
 ) -> Iterator[tuple[str, Case | None, Verdict]]:
     cases = cases_for(trial, dtype, settings.seed)
     if trial.kernel is None:
         cases = itertools.islice(cases, _FALLBACK_CASES)
     elif settings.quick:
         cases = _share_of(cases, trial.kernel.dtypes, dtype)
-    is_first_dtype = trial.kernel is not None and dtype == trial.kernel.dtypes[0]
     if settings.large and is_first_dtype:
         cases = itertools.chain(cases, large_cases_for(trial.op, dtype))
     has_passed = False
@@ -153,9 +155,7 @@ def _verdicts(
 
 def _share_of(cases: Iterable[Case], dtypes: Sequence[str], dtype: str) -> Iterator[Case]:
     stride = min(_QUICK_STRIDE, len(dtypes))
-    seen: Counter[str] = Counter()
     for position, case in enumerate(cases):
-        seen[case.kind] += 1
-        is_about_dtype = case.kind in ("truth", "special values") and seen[case.kind] == 1
+        is_about_dtype = case.kind in ("truth", "special values")
         if is_about_dtype or position % stride == dtypes.index(dtype) % stride:
             yield case

@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ._case import Case, arrays_of
+from ._case import Case, arrays_of, is_huge
 from ._judge import Trial, Verdict, judge
 from ._layouts import Array, stored_part
 
 _SECONDS = 3.0
-_MOST_ELEMENTS = 1 << 23
 
 
 def shrink(trial: Trial, case: Case, verdict: Verdict) -> tuple[Case, Verdict]:
     """The simplest case found that breaks the same rule. Invalid ones drop out as skipped."""
-    if any(array.size > _MOST_ELEMENTS for array in arrays_of(case)):
+    if is_huge(case):
         return case, verdict
     deadline = time.monotonic() + _SECONDS
     made_progress = True

@@ -16,6 +16,7 @@ from ._judge import Trial
 from ._layouts import Array, stored_part
 
 _LONGEST_LIST = 24
+_DEEPEST_LIST = 3
 _MOST_ELEMENTS = 400
 
 
@@ -92,6 +93,8 @@ def _array_literal(array: Array) -> str:
         raise TooLargeError
     if not array.size:
         return f"np.zeros({array.shape}, {_dtype(array)})"
+    if array.ndim > _DEEPEST_LIST:
+        return f"{_array_literal(array.reshape(-1))}.reshape({array.shape})"
     native = array.astype(as_dtype(array.dtype), order="C")
     with np.errstate(all="ignore"):
         numbers = (native.astype(float) if kind_of(native.dtype) == "f" else native).tolist()

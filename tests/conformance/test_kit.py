@@ -97,7 +97,7 @@ def test_the_seed_alone_picks_the_data(lab):
     assert runs[0] == runs[1] != runs[2]
 
 
-def test_a_quick_check_still_finds_a_bug_of_every_dtype(lab):
+def test_a_quick_check_runs_each_case_for_some_dtype(lab):
     @lab.plant("where_index", "all")
     def _(right, x):
         return right(x)[: -1 if x.size == 4097 else None]
@@ -129,7 +129,10 @@ def test_printed_code_rebuilds_the_same_bits(dtype):
     trial, rng = Trial("where_index", None, Device(*resolve_place("cpu"))), np.random.default_rng(0)
     sparse = np.zeros((40, 50), dtype)
     sparse[7, :5] = random_bits(rng, (5,), dtype)
-    drawn = [random_bits(rng, shape, dtype) for shape in [(), (0, 2), (3,), (2, 3), (9, 9)] * 3]
+    drawn = [
+        random_bits(rng, shape, dtype)
+        for shape in [(), (0, 2), (3,), (2, 3), (9, 9), (2, 1, 1, 2)] * 3
+    ]
     for array in *drawn, sparse:
         names = {}
         exec(snippet(trial, Case("any", [array])).rpartition("\n")[0], names)
