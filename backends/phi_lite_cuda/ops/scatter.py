@@ -70,15 +70,13 @@ class _Problem:
     def merge_cells(self, levels: int) -> Routine:
         runs, runs_data = self.runs(self.key, self.lanes, levels)
         instance = f"MergeCells<{runs}, {self.encoding.name}>"
-        tail, blocks = (
-            self.encoding.layouts(self.x) + runs_data,
-            blocks_for(self.cells * self.packs),
-        )
+        tail = self.encoding.layouts(self.x) + runs_data
+        blocks = blocks_for(self.cells * self.packs)
         return Routine("scatter.cu", instance, "7q", tail, blocks=blocks)
 
 
 class _Route(ABC):
-    """One way to fill `out`. `index` is the struct `IndexArray`; `updates` and `memory` are addresses."""
+    """One way to fill `out`. `index` is the struct `IndexArray`; other ints are addresses."""
 
     #: The working memory that `run` needs.
     nbytes = 0
