@@ -9,11 +9,10 @@ from collections.abc import Iterator
 import phi_lite as phi
 from phi_lite_registry import trace_process
 from phi_lite_registry.errors import did_you_mean
-from phi_lite_registry.options import _defaults
+from phi_lite_registry.options import VARIABLES, read_variable
 from phi_lite_registry.plugins import Plugin
 
 _PREFIX = "PHI_LITE_"
-_OF_OPTIONS = ("PHI_LITE_FALLBACK", "PHI_LITE_NUM_THREADS", "PHI_LITE_VERIFY")
 _SUFFIXES = ("FALLBACK", "NUM_THREADS", "VERIFY", "TRACE", "PLUGINS", "CPU_ISA", "REQUIRE_NATIVE")
 
 
@@ -25,7 +24,7 @@ def problems(plugins: list[Plugin]) -> Iterator[tuple[str, str]]:
     """Each bad variable's name, and the reason with its cure."""
     for name, value in in_use().items():
         problem = None
-        if name in _OF_OPTIONS:
+        if name in VARIABLES:
             problem = _option_problem(name)
         elif name == trace_process.VARIABLE:
             problem = trace_process.setting_problem()
@@ -42,14 +41,10 @@ def problems(plugins: list[Plugin]) -> Iterator[tuple[str, str]]:
 
 
 def _option_problem(name: str) -> str | None:
-    """Read it alone, since the options stop at the first bad variable."""
-    others = {n: os.environ.pop(n) for n in _OF_OPTIONS if n != name and n in os.environ}
     try:
-        _defaults.__wrapped__()
+        read_variable(name)
     except phi.InvalidArgumentError as error:
         return f"{error} Correct or unset it: until then, every call raises."
-    finally:
-        os.environ.update(others)
     return None
 
 

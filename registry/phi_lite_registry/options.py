@@ -19,6 +19,11 @@ Overrides = tuple[tuple[str, Any], ...]
 #: What the enclosing `options` blocks set. Equal values are one object, so caches can key on it.
 overrides: ContextVar[Overrides] = ContextVar("phi_lite_options", default=())
 
+VARIABLES = {
+    "PHI_LITE_FALLBACK": "fallback",
+    "PHI_LITE_NUM_THREADS": "threads",
+    "PHI_LITE_VERIFY": "verify",
+}
 _FALLBACKS = ("warn", "allow", "error")
 _SWITCHES = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 
@@ -89,23 +94,27 @@ def _with_defaults(settings: Overrides) -> Mapping[str, Any]:
 
 @cache
 def _defaults() -> dict[str, Any]:
-    fallback = os.environ.get("PHI_LITE_FALLBACK", "").strip().lower() or "warn"
-    _check_fallback("PHI_LITE_FALLBACK", fallback)
-    threads: Any = os.environ.get("PHI_LITE_NUM_THREADS", "").strip() or None
-    if threads is not None:
-        number = int(threads) if threads.isdecimal() else threads
-        threads = _check_threads("PHI_LITE_NUM_THREADS", number)
-    switch = os.environ.get("PHI_LITE_VERIFY", "").strip().lower() or "0"
-    if switch not in _SWITCHES:
-        raise InvalidArgumentError(f"PHI_LITE_VERIFY must be 0 or 1, not {switch!r}.")
-    return dict(
-        fallback=fallback, variant=None, kernel=None, threads=threads, verify=_SWITCHES[switch]
-    )
+    return {"variant": None, "kernel": None} | dict(map(read_variable, VARIABLES))
 
 
-def _check_fallback(name: str, value: object) -> None:
+def read_variable(name: str) -> tuple[str, Any]:
+    """The option that an environment variable sets, and its checked value."""
+    option, text = VARIABLES[name], os.environ.get(name, "").strip().lower()
+    if option == "fallback":
+        return option, _check_fallback(name, text or "warn")
+    if option == "threads":
+        return option, _check_threads(
+            name, int(text) if text.isdecimal() else text
+        ) if text else None
+    if text and text not in _SWITCHES:
+        raise InvalidArgumentError(f"{name} must be 0 or 1, not {text!r}.")
+    return option, _SWITCHES.get(text, False)
+
+
+def _check_fallback(name: str, value: object) -> str:
     if not isinstance(value, str) or value not in _FALLBACKS:
         raise InvalidArgumentError(f"{name} must be 'warn', 'allow' or 'error', not {value!r}.")
+    return value
 
 
 def _check_threads(name: str, value: Any) -> int:
