@@ -6,6 +6,10 @@
 
 namespace phi {
 
+// Throws OutOfMemory for more than the machine's memory and swap. A system that always overcommits
+// would grant that, and kill the process as it fills it.
+void require_within_memory(double bytes);
+
 // Throws OutOfMemory. The result goes to `std::free`.
 void* allocate_scratch(int64_t count, int64_t element_size);
 
@@ -35,8 +39,8 @@ class Buffer {
 
  private:
   static constexpr int64_t kInline = 256 / sizeof(T);  // Spares tiny calls a malloc.
-  T inline_[kInline];
-  T* data_ = inline_;
+  alignas(16) char inline_[256];
+  T* data_ = reinterpret_cast<T*>(inline_);
   void* heap_ = nullptr;
   int64_t capacity_ = kInline;
 };

@@ -47,13 +47,15 @@ struct HalfExtreme {
   }
 };
 
+constexpr int64_t kShortRowsAhead = 32;
+
 template <class Body>
 PHI_INLINE void for_rows(const Hits hits, Body body) {
-  constexpr int64_t kAhead = 4;
-  for (int64_t i = 0; i < hits.count; ++i) {
-    if (hits.prefetch && i + kAhead < hits.count) {
-      prefetch_run(hits.target + hits.offsets[i + kAhead], hits.row_bytes);
-      prefetch_run(hits.updates + hits.rows[i + kAhead] * hits.row_bytes, hits.row_bytes);
+  const int64_t ahead = hits.row_bytes > kCacheLine ? 4 : kShortRowsAhead;
+  for (int64_t i = 0, fetched = hits.prefetch ? 0 : hits.count; i < hits.count; ++i) {
+    for (; fetched < std::min(hits.count, i + ahead); ++fetched) {
+      prefetch_run(hits.target + hits.offsets[fetched], hits.row_bytes);
+      prefetch_run(hits.updates + hits.rows[fetched] * hits.row_bytes, hits.row_bytes);
     }
     body(hits.target + hits.offsets[i], hits.updates + hits.rows[i] * hits.row_bytes);
   }
@@ -80,7 +82,10 @@ template <class T, class Rule>
 void fold_cells(const Hits hits) {
   constexpr int kGroup = 4;
   int64_t i = 0;
-  for (; i + kGroup <= hits.count; i += kGroup) {
+  for (int64_t fetched = hits.prefetch ? 0 : hits.count; i + kGroup <= hits.count; i += kGroup) {
+    for (; fetched < std::min(hits.count, i + kShortRowsAhead); ++fetched) {
+      __builtin_prefetch(hits.target + hits.offsets[fetched], 1);
+    }
     char* cells[kGroup];
     for (int j = 0; j < kGroup; ++j)
       cells[j] = hits.target + load_now<int64_t>(hits.offsets + i + j);

@@ -95,6 +95,11 @@ class Resolver {
   // False if there is a bad coordinate in or before them.
   bool resolve(int64_t first, int64_t n, int64_t end);
 
+  // Puts the skipped rows far outside any array.
+  void mark_skipped() {
+    for (int64_t i = 0; i < n_skipped; ++i) offsets[skipped[i]] = INT64_MIN;
+  }
+
   int64_t offsets[kOffsetBatch];
   // The rows that Mode::kFill leaves out; their offset is 0.
   uint16_t skipped[kOffsetBatch];

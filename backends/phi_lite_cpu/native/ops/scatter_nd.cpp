@@ -1,19 +1,13 @@
-// Each thread owns a part of the result, reads the whole index, and applies the updates that fall
-// in its part. A cell so gets its updates in index order at any thread count, with no atomics.
+// Each thread owns a part of the result and applies, in index order, the updates that fall in it.
+// The bits so come out the same at any thread count, with no atomics.
 #include <array>
-#include <cfenv>
 #include <numeric>
 
 #include "access/copy.hpp"
-#include "access/runs.hpp"
-#include "ops/combine.hpp"
-#include "ops/indexer.hpp"
-#include "ops/ops.hpp"
+#include "ops/scatter.hpp"
 
 namespace phi {
 namespace {
-
-constexpr DType kFloat32{Kind::kFloat, 4};
 
 // Longer rows are handled in pieces of this many elements, which threads can own separately.
 constexpr int64_t kPiece = 4 * kTile;
@@ -24,48 +18,9 @@ constexpr auto kEveryRow = [] {
   return rows;
 }();
 
-struct Scatter {
-  Call& call;
-  const View& x;
-  const View& index;
-  const View& updates;  // Broadcast and merged.
-  int batch_dims;
-  Mode mode;
-  int64_t length;  // Of a row, in elements.
-};
-
-// Gives a worker the caller's rounding and flush-to-zero modes for a while.
-class FloatMode {
- public:
-  explicit FloatMode(const std::fenv_t* wanted) : active_(wanted) {
-    if (!active_) return;
-    std::fegetenv(&own_);
-    std::fesetenv(wanted);
-  }
-  ~FloatMode() {
-    if (active_) std::fesetenv(&own_);
-  }
-
- private:
-  bool active_;
-  std::fenv_t own_;
-};
-
-// Calls `body(ranges)` as `in_parallel` does, with the same floating-point results on any thread.
-template <class Body>
-void in_parallel_floats(Call& call, const Work& work, Body body) {
-  std::fenv_t callers;
-  const bool threaded = thread_count(call, work.bytes) > 1 && std::fegetenv(&callers) == 0;
-  in_parallel(call, work, [&](Ranges& ranges) {
-    const FloatMode mode(threaded ? &callers : nullptr);
-    body(ranges);
-  });
-}
-
 // Applies the updates whose row, or piece of a row, starts within a range of bytes of `target`.
 class Owner {
  public:
-  // With `halves`, the updates are 16-bit floats and the target is float32.
   Owner(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
         const HalfLoops* halves, bool owns_all)
       : scatter_(scatter),
@@ -74,8 +29,8 @@ class Owner {
         combine_(combine),
         halves_(halves),
         owns_all_(owns_all),
-        prefetches_(should_prefetch(target, scatter.length)),
-        resolver_(indexer, owns_all && prefetches_),
+
+        resolver_(indexer, false),
         reader_(scatter.updates) {}
 
   void apply(Range owned) {
@@ -87,7 +42,7 @@ class Owner {
                          : in_place      ? kOffsetBatch
                                          : std::min(kOffsetBatch, kPiece / length);
     const bool fuses = in_place && length == 1 && scatter_.index.shape.back() == 1 && owns_all_ &&
-                       !prefetches_ && combine_.plain;
+                       !should_prefetch(target_, length) && combine_.plain;
     const std::optional<PlainIndex> plain = fuses ? indexer_.plain() : std::nullopt;
     reader_.expect_reads_until(end * length);
     for (int64_t at = owned.begin / batch_bytes * indexer_.rows_per_batch(); at < end; at += step) {
@@ -97,9 +52,7 @@ class Owner {
       if (at == end) return;
       const int64_t n = std::min(step, end - at);
       if (!resolver_.resolve(at, n, end)) return;
-      for (int64_t i = 0; i < resolver_.n_skipped; ++i) {
-        resolver_.offsets[resolver_.skipped[i]] = INT64_MIN;
-      }
+      resolver_.mark_skipped();
       for (int64_t column = 0; column < length; column += kPiece) {
         apply_piece(owned, at, n, column, std::min(kPiece, length - column));
       }
@@ -119,7 +72,7 @@ class Owner {
       halves_->widen(updates, n * width, widened_.reserve(n * width));
       updates = reinterpret_cast<const char*>(widened_.data());
     }
-    const bool prefetch = width * size > kCacheLine && exceeds_cache(target_.size() * size);
+    const bool prefetch = exceeds_cache(target_.size() * size);
     combine_.hits({target, takes_all ? resolver_.offsets : offsets_, updates,
                    takes_all ? kEveryRow.data() : rows_, count, width * size, prefetch});
   }
@@ -139,9 +92,6 @@ class Owner {
         count += group[i] - begin < extent;
       }
     }
-    if (prefetches_) {
-      for (int64_t i = 0; i < count; ++i) __builtin_prefetch(target_.data + offsets_[i], 1);
-    }
     return count;
   }
 
@@ -150,7 +100,7 @@ class Owner {
   const View& target_;
   Combine combine_;
   const HalfLoops* halves_;
-  const bool owns_all_, prefetches_;
+  const bool owns_all_;
   Resolver resolver_;
   Reader reader_;
   Buffer<float> widened_;
@@ -158,8 +108,75 @@ class Owner {
   uint16_t rows_[kOffsetBatch];
 };
 
+// A stretch of the index, resolved and sorted by the part of the target that each row falls in.
+struct Routed {
+  static constexpr int64_t kRows = 8192;
+  static constexpr int kMostParts = 128;
+
+  // A part has 2^`shift` bytes.
+  void route(Resolver& resolver, int64_t first, int64_t n, int shift) {
+    uint16_t next[kMostParts + 2] = {};
+    const auto part_of = [=](uint64_t offset) {
+      return std::min<uint64_t>(offset >> shift, kMostParts);
+    };
+    for (int64_t at = 0; at < n; at += kOffsetBatch) {
+      const int64_t batch = std::min(kOffsetBatch, n - at);
+      if (!resolver.resolve(first + at, batch, first + n)) return;
+      resolver.mark_skipped();
+      std::copy_n(resolver.offsets, batch, unsorted + at);
+    }
+    for (int64_t i = 0; i < n; ++i) ++next[part_of(unsorted[i]) + 1];
+    std::partial_sum(next, next + kMostParts + 1, next);
+    std::copy_n(next, kMostParts + 1, starts);
+    for (int64_t i = 0; i < n; ++i) rows[next[part_of(unsorted[i])]++] = i;
+    for (int64_t i = 0; i < n; ++i) offsets[i] = unsorted[rows[i]];
+  }
+
+  int64_t unsorted[kRows], offsets[kRows];
+  uint16_t rows[kRows], starts[kMostParts + 1];
+};
+
+// With short rows, reading the whole index would be most of each owner's work. So threads take
+// turns: they route stretches of the index, then apply what was routed to their parts.
+void apply_routed(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
+                  int threads) {
+  const int64_t bytes = target.size() * target.dtype.size;
+  const int64_t row_bytes = scatter.length * target.dtype.size;
+  int shift = 0;
+  while ((bytes - 1) >> shift >= std::min(4 * threads, Routed::kMostParts)) ++shift;
+  const int64_t round = std::min(indexer.rows(), 4 * threads * Routed::kRows);
+  Buffer<Routed> routed(ceil_div(round, Routed::kRows));
+  for (int64_t first = 0; first < indexer.rows(); first += round) {
+    const int64_t n = std::min(round, indexer.rows() - first);
+    const double traffic = n * (2.0 * row_bytes + kCacheLine);
+    for_ranges(scatter.call, {n, traffic, Routed::kRows}, [&](Range range) {
+      Resolver resolver(indexer, false);
+      for (int64_t at = range.begin; at < range.end; at += Routed::kRows) {
+        routed[at / Routed::kRows].route(resolver, first + at, std::min(Routed::kRows, n - at),
+                                         shift);
+      }
+    });
+    indexer.throw_if_bad();
+    in_parallel_floats(scatter.call, {((bytes - 1) >> shift) + 1, traffic}, [&](Ranges& ranges) {
+      Reader reader(scatter.updates);
+      for (Range parts; ranges.next(parts);) {
+        for (int64_t at = 0; at < n; at += Routed::kRows) {
+          const Routed& stretch = routed[at / Routed::kRows];
+          const int64_t begin = stretch.starts[parts.begin], end = stretch.starts[parts.end];
+          const char* updates = reader.read((first + at) * scatter.length,
+                                            std::min(Routed::kRows, n - at) * scatter.length);
+          combine.hits({const_cast<char*>(target.data), stretch.offsets + begin, updates,
+                        stretch.rows + begin, end - begin, row_bytes, true});
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
 void apply_updates(const Scatter& scatter, const View& target, Combine combine,
-                   const HalfLoops* halves = nullptr) {
+                   const HalfLoops* halves) {
   Indexer indexer(target, scatter.index, scatter.batch_dims, scatter.mode);
   const int64_t bytes = target.size() * target.dtype.size;
   const double row_bytes = scatter.length * target.dtype.size;
@@ -168,6 +185,12 @@ void apply_updates(const Scatter& scatter, const View& target, Combine combine,
       row_bytes >= kCacheLine || exceeds_cache(bytes) || scatter.batch_dims > 0;
   const double traffic = indexer.rows() * (2 * row_bytes + kCacheLine);
   const int threads = thread_count(scatter.call, traffic);
+  const bool is_cheap_to_read =
+      scatter.updates.is_flat() || scatter.updates.without_repeats(1).size() == 1;
+  if (threads > 2 && should_prefetch(target, scatter.length) && scatter.batch_dims == 0 &&
+      !halves && is_cheap_to_read) {
+    return apply_routed(scatter, indexer, target, combine, threads);
+  }
   const Work work{bytes, worth_threads ? traffic : 0, ceil_div(bytes, threads)};
   in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
     for (Range range; ranges.next(range);) {
@@ -177,95 +200,6 @@ void apply_updates(const Scatter& scatter, const View& target, Combine combine,
   });
   indexer.throw_if_bad();
 }
-
-// For many short rows of 16-bit floats: the whole result is summed in float32.
-void add_halves_widened(const Scatter& scatter, const HalfLoops& halves, char* out) {
-  const Work work{scatter.x.size(), 8.0 * scatter.x.size(), kTile};
-  Buffer<float> sums(work.size);
-  for_ranges(scatter.call, work, [&](Range range) {
-    halves.widen(out + 2 * range.begin, range.end - range.begin, &sums[range.begin]);
-  });
-  const View target(reinterpret_cast<const char*>(sums.data()), kFloat32, scatter.x.shape);
-  apply_updates(scatter, target, combine_for(kFloat32, Reduce::kAdd), &halves);
-  in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
-    for (Range range; ranges.next(range);) {
-      halves.narrow(&sums[range.begin], range.end - range.begin, out + 2 * range.begin);
-    }
-  });
-}
-
-struct Hit {
-  int64_t target_row, update_row;
-};
-
-// A stable radix sort by target row, which is below `limit`. Returns `hits` or `spare`.
-const Hit* sort_hits(Hit* hits, Hit* spare, int64_t count, int64_t limit) {
-  for (int shift = 0; shift < 64 && (limit - 1) >> shift > 0; shift += 8, std::swap(hits, spare)) {
-    int64_t next[257] = {};
-    for (int64_t i = 0; i < count; ++i) ++next[(hits[i].target_row >> shift & 255) + 1];
-    std::partial_sum(next, next + 256, next);
-    for (int64_t i = 0; i < count; ++i) spare[next[hits[i].target_row >> shift & 255]++] = hits[i];
-  }
-  return hits;
-}
-
-// Returns the number of updates that are not skipped.
-int64_t list_hits(const Scatter& scatter, int64_t rows, Hit* hits) {
-  // With one byte to a row, offsets are row numbers.
-  const int indexed = scatter.batch_dims + scatter.index.shape.back();
-  const View numbering(scatter.x.data, {Kind::kUnsigned, 1}, scatter.x.axes(0, indexed).shape);
-  Indexer indexer(numbering, scatter.index, scatter.batch_dims, scatter.mode);
-  Resolver resolver(indexer, false);
-  int64_t count = 0;
-  for (int64_t at = 0; at < rows; at += kOffsetBatch) {
-    const int64_t n = std::min(kOffsetBatch, rows - at);
-    if (!resolver.resolve(at, n, rows)) indexer.throw_if_bad();
-    for (int64_t i = 0; i < resolver.n_skipped; ++i) resolver.offsets[resolver.skipped[i]] = -1;
-    for (int64_t i = 0; i < n; ++i) {
-      if (resolver.offsets[i] >= 0) hits[count++] = {resolver.offsets[i], at + i};
-    }
-  }
-  return count;
-}
-
-// For few or long rows: the updates are sorted by their row, which is then summed in the cache.
-void add_halves_sorted(const Scatter& scatter, const HalfLoops& halves, char* out) {
-  const int64_t rows = scatter.updates.size() / scatter.length;
-  if (rows > kTile) scatter.call.expect_long_work();
-  Buffer<Hit> listed(rows), spare(rows);
-  const int64_t count = list_hits(scatter, rows, listed.data());
-  const Hit* hits =
-      sort_hits(listed.data(), spare.data(), count, scatter.x.size() / scatter.length);
-
-  constexpr int64_t kAhead = 6;
-  // An item is one piece of one hit; the first hit of each row does the work of all.
-  const int64_t length = scatter.length, pieces = ceil_div(length, kTile);
-  const Work work{count * pieces, count * (12.0 * length + kCacheLine)};
-  in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
-    Reader reader(scatter.updates);
-    Buffer<float> sums(std::min(length, kTile));
-    for (Range range; ranges.next(range);) {
-      for (int64_t item = range.begin; item < range.end; ++item) {
-        const int64_t first = item / pieces, column = item % pieces * kTile;
-        const int64_t row = hits[first].target_row, n = std::min(kTile, length - column);
-        if (first > 0 && hits[first - 1].target_row == row) continue;
-        char* cells = out + 2 * (row * length + column);
-        halves.widen(cells, n, sums.data());
-        for (int64_t i = first; i < count && hits[i].target_row == row; ++i) {
-          if (i + kAhead < count && scatter.updates.is_flat()) {
-            const Hit later = hits[i + kAhead];
-            prefetch_run(out + 2 * (later.target_row * length + column), 2 * n);
-            prefetch_run(scatter.updates.data + 2 * (later.update_row * length + column), 2 * n);
-          }
-          halves.add(reader.read(hits[i].update_row * length + column, n), n, sums.data());
-        }
-        halves.narrow(sums.data(), n, cells);
-      }
-    }
-  });
-}
-
-}  // namespace
 
 void scatter_nd(Call& call, const View& x, const View& index, const View& updates, Reduce reduce,
                 int batch_dims, Mode mode) {
@@ -280,13 +214,8 @@ void scatter_nd(Call& call, const View& x, const View& index, const View& update
   const Scatter scatter{call, x, index, flat_updates, batch_dims, mode, length};
   const bool is_half =
       x.dtype.size == 2 && (x.dtype.kind == Kind::kFloat || x.dtype.kind == Kind::kBfloat);
-  if (reduce != Reduce::kAdd || !is_half) {
-    return apply_updates(scatter, View(out, x.dtype, x.shape), combine_for(x.dtype, reduce));
-  }
-  // Sorting one update costs about as much as widening and narrowing 32 elements.
-  const HalfLoops& halves = x.dtype.kind == Kind::kFloat ? call.isa.float16 : call.isa.bfloat16;
-  const bool sorts = shape.product() / length < x.size() / 32 || length >= 64;
-  (sorts ? add_halves_sorted : add_halves_widened)(scatter, halves, out);
+  if (reduce == Reduce::kAdd && is_half) return add_halves(scatter, out);
+  apply_updates(scatter, View(out, x.dtype, x.shape), combine_for(x.dtype, reduce));
 }
 
 }  // namespace phi

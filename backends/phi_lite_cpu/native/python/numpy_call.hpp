@@ -10,6 +10,7 @@
 
 #include <new>
 
+#include "core/buffer.hpp"
 #include "core/call.hpp"
 
 namespace phi {
@@ -66,15 +67,25 @@ class NumpyCall final : public Call {
   char* allocate(int slot, const Dims& shape, Output type) override {
     hold_lock();
     results_[slot].reset();
-    auto* descr = type == Output::kInt64 ? PyArray_DescrFromType(NPY_INT64)
-                                         : reinterpret_cast<PyArray_Descr*>(like_.inc_ref().ptr());
-    double bytes = PyDataType_ELSIZE(descr);
+    auto* descr = reinterpret_cast<PyArray_Descr*>(like_.ptr());
+    const double element_size = type == Output::kInt64 ? 8 : PyDataType_ELSIZE(descr);
+    double bytes = element_size;
+    for (int64_t size : shape) bytes *= size;
+    require_within_memory(bytes);
+
+    // The new array takes over a reference to its dtype.
+    if (type == Output::kInt64) {
+      descr = PyArray_DescrFromType(NPY_INT64);
+    } else {
+      like_.inc_ref();
+    }
     npy_intp sizes[kMaxRank];
     std::copy(shape.begin(), shape.end(), sizes);
     results_[slot] = nb::steal(PyArray_NewFromDescr(&PyArray_Type, descr, shape.rank(), sizes,
                                                     nullptr, nullptr, 0, nullptr));
     if (results_[slot].is_valid()) return PyArray_BYTES(as_array(results_[slot]));
-    PyErr_Clear();  // A MemoryError, or a ValueError for a size past 2^63.
+    PyErr_Clear();  // NumPy also refuses an empty array whose other axes overflow.
+    bytes = element_size;
     for (int64_t size : shape) bytes *= std::max<int64_t>(size, 1);
     throw OutOfMemory{bytes};
   }

@@ -1,38 +1,21 @@
-// The AVX-512 layer, for Skylake and later. Elements of 1 and 2 bytes are widened to 32-bit
-// lanes, which spares a fourth layer for CPUs with VBMI2. Compress and expand work on registers:
-// their memory forms are very slow on Zen 4.
+// The AVX-512 layer, for Skylake and later. Elements of 1 and 2 bytes keep AVX2's shuffles, which
+// spares a fourth layer for CPUs with VBMI2. Compress and expand work on registers: their memory
+// forms are very slow on Zen 4.
 #ifdef __x86_64__
 #include <immintrin.h>
 
 #include "simd/target.hpp"
 
 PHI_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx2,bmi,bmi2,popcnt,f16c")
+#include "simd/avx2.hpp"
 #include "simd/loops.hpp"
-#include "simd/x86.hpp"
 
 namespace phi {
 namespace {
 
-struct Avx512 : X86 {
+struct Avx512 : Avx2 {
   static constexpr const char* kName = "avx512";
   static constexpr int kVectorBytes = 64;
-
-  template <int Size>
-  static constexpr int kLanes = Size <= 4 ? 16 : 64 / Size;
-
-  template <int Size>
-  static PHI_INLINE __m512i load_lanes(const char* from) {
-    if constexpr (Size == 1) return _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i*)from));
-    if constexpr (Size == 2) return _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)from));
-    return _mm512_loadu_si512(from);
-  }
-
-  template <int Size>
-  static PHI_INLINE void store_lanes(char* to, __m512i lanes) {
-    if constexpr (Size == 1) _mm_storeu_si128((__m128i*)to, _mm512_cvtepi32_epi8(lanes));
-    if constexpr (Size == 2) _mm256_storeu_si256((__m256i*)to, _mm512_cvtepi32_epi16(lanes));
-    if constexpr (Size >= 4) _mm512_storeu_si512(to, lanes);
-  }
 
   // The mask over 64-bit lanes: a 16-byte element has two.
   template <int Size>
@@ -70,27 +53,33 @@ struct Avx512 : X86 {
 
   template <int Size>
   static PHI_INLINE void compress(uint64_t word, const char* from, char* to) {
-    constexpr int lanes = kLanes<Size>;
-    for (int i = 0; i < 64; i += lanes, word >>= lanes) {
-      const uint64_t mask = word & ((1 << lanes) - 1);
-      const __m512i all = load_lanes<Size>(from + i * Size);
-      store_lanes<Size>(to, Size <= 4
-                                ? _mm512_mask_compress_epi32(all, mask, all)
-                                : _mm512_mask_compress_epi64(all, wide_mask<Size>(mask), all));
-      to += popcount(mask) * Size;
+    if constexpr (Size < 4) {
+      Avx2::compress<Size>(word, from, to);
+    } else {
+      for (int at = 0; at < 64 * Size; at += 64, word >>= 64 / Size) {
+        const uint64_t mask = word & ((1 << 64 / Size) - 1);
+        const __m512i all = _mm512_loadu_si512(from + at);
+        _mm512_storeu_si512(to, Size == 4
+                                    ? _mm512_mask_compress_epi32(all, mask, all)
+                                    : _mm512_mask_compress_epi64(all, wide_mask<Size>(mask), all));
+        to += popcount(mask) * Size;
+      }
     }
   }
 
   template <int Size>
   static PHI_INLINE void expand(uint64_t word, const char* from, const char* rest, char* to) {
-    constexpr int lanes = kLanes<Size>;
-    for (int at = 0; at < 64 * Size; at += lanes * Size, word >>= lanes) {
-      const uint64_t mask = word & ((1 << lanes) - 1);
-      const __m512i next = load_lanes<Size>(from), others = load_lanes<Size>(rest + at);
-      store_lanes<Size>(to + at,
-                        Size <= 4 ? _mm512_mask_expand_epi32(others, mask, next)
-                                  : _mm512_mask_expand_epi64(others, wide_mask<Size>(mask), next));
-      from += popcount(mask) * Size;
+    if constexpr (Size < 4) {
+      Avx2::expand<Size>(word, from, rest, to);
+    } else {
+      for (int at = 0; at < 64 * Size; at += 64, word >>= 64 / Size) {
+        const uint64_t mask = word & ((1 << 64 / Size) - 1);
+        const __m512i next = _mm512_loadu_si512(from), others = _mm512_loadu_si512(rest + at);
+        _mm512_storeu_si512(
+            to + at, Size == 4 ? _mm512_mask_expand_epi32(others, mask, next)
+                               : _mm512_mask_expand_epi64(others, wide_mask<Size>(mask), next));
+        from += popcount(mask) * Size;
+      }
     }
   }
 };
