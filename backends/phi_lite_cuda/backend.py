@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 import phi_lite as phi
 
 from .context import CudaContext
-from .copying import cast_stored, copied, is_readable
+from .copying import cast_stored, copied, needs_copy
 from .guard import running
 from .runtime import Array, cuda, is_cupy_array
 
@@ -24,6 +25,12 @@ class CudaBackend(phi.Backend):
     context_class = CudaContext
     records_transfers = True
 
+    # These are asked of each input of each call, and a method would double their cost.
+    device_of: Any = attrgetter("data.device_id")
+    shape_of: Any = attrgetter("shape")
+    dtype_of: Any = attrgetter("dtype")
+    needs_copy: Any = staticmethod(needs_copy)
+
     def owns(self, value: object) -> bool:
         return is_cupy_array(value)
 
@@ -35,10 +42,6 @@ class CudaBackend(phi.Backend):
 
     def current_device(self) -> int:
         return int(cuda.runtime.getDevice())
-
-    def device_of(self, array: Array) -> int:
-        device: int = array.data.device_id
-        return device
 
     def details(self) -> dict[str, str]:
         runtime, facts = cuda.runtime, {}
@@ -86,10 +89,8 @@ class CudaBackend(phi.Backend):
                     array = copied(ctx, array, out.dtype, ctx.temporary)
                 ctx.wait()
                 ctx.copy_bytes("d2h", out.ctypes.data, array.data.ptr, out.nbytes)
+                ctx.stream.synchronize()  # the driver only says that it may have waited
         return out
-
-    def needs_copy(self, array: Array) -> bool:
-        return not is_readable(array)
 
     def contiguous(self, array: Array) -> Array:
         if array.flags.c_contiguous:

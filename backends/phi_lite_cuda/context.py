@@ -124,10 +124,10 @@ class CudaContext(phi.Context):
         )
 
     def refuse_capture(self) -> None:
-        """Raise before a step that a graph cannot hold, which would spoil the whole capture."""
+        """Call this before queuing anything that leads to a wait, which would spoil a capture."""
         if is_capturing(cuda.current_stream(self.device).ptr):
             raise phi.InvalidArgumentError(
-                f"This call exchanges data with the host, which a CUDA graph cannot do, and the "
+                "This call exchanges data with the host, which a CUDA graph cannot do, and the "
                 f'stream on {self.place} is capturing. Use the _static ops, mode="fill" or "clip", '
                 "or exact=False, with inputs that are already on the device."
             )
@@ -145,11 +145,6 @@ class CudaContext(phi.Context):
             raise translated(call, self.place, error) from error
         if self.backend.tracing:
             self.record("sync", "wait", start_ns=start, duration_ns=time.perf_counter_ns() - start)
-
-    def mailbox(self) -> Mailbox:
-        """A word for a routine to write at `.address`, to be received as a flag or a count."""
-        self.refuse_capture()
-        return Mailbox.take()
 
     def receive_flag(self, box: Mailbox) -> bool:
         """Whether any of the queued routines wrote to `box`."""

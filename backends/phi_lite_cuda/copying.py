@@ -28,13 +28,13 @@ DTYPES = {
 }
 
 
-def is_readable(array: Array) -> bool:
-    """Whether each element is aligned and in the device's byte order."""
+def needs_copy(array: Array) -> bool:
+    """Whether some element is misaligned, or not in the device's byte order."""
     itemsize = array.itemsize
-    return bool(
-        not array.data.ptr % itemsize
-        and (array._c_contiguous or math.gcd(itemsize, *array.strides) == itemsize)
-        and array.dtype.isnative
+    return (
+        array.data.ptr % itemsize != 0
+        or (not array._c_contiguous and math.gcd(itemsize, *array.strides) != itemsize)
+        or not array.dtype.isnative
     )
 
 
@@ -53,7 +53,7 @@ def _cast(view: View, source: np.dtype[Any], target: np.dtype[Any]) -> Routine:
 
 
 def copy_into(ctx: CudaContext, out: Array, array: Array) -> None:
-    """Write a readable `array` to the C-order `out` of the same shape."""
+    """Write an aligned `array` to the C-order `out` of the same shape."""
     if not out.size:
         return
     if out.dtype == array.dtype:
@@ -77,7 +77,7 @@ def copied(ctx: CudaContext, array: Array, dtype: np.dtype[Any], allocate: Alloc
     """A C-order copy of any `array` as `dtype`."""
     out = allocate(array.shape, dtype)
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    if is_readable(array):
+    if not needs_copy(array):
         copy_into(ctx, out, array)
     elif native == dtype:
         _copy_bytewise(ctx, out, array)

@@ -50,3 +50,13 @@ def test_sums_keep_subnormals(dtype):
     x = phi.to_tensor(tiny, "cuda")
     total = phi.to_numpy(phi.scatter_nd(x, [[0], [0]], x, reduce="add"))
     assert total.view(f"u{tiny.itemsize}").tolist() == [3]
+
+
+@pytest.mark.parametrize("rows", [128 * 4096, 128 * 4096 + 1])  # the sort changes its plan here
+def test_the_last_of_many_duplicates_wins(rows):
+    index = np.random.default_rng(0).integers(0, 1000, rows) * 8000
+    wanted = np.zeros(8_000_000, "int64")
+    np.maximum.at(wanted, index, np.arange(rows))
+    arrays = np.zeros_like(wanted), index[:, None], np.arange(rows)
+    found = phi.scatter_nd(*(phi.to_tensor(array, "cuda") for array in arrays))
+    assert np.array_equal(phi.to_numpy(found), wanted)

@@ -51,3 +51,21 @@ def test_a_call_that_waits_is_refused_and_the_capture_goes_on(cupy, name, length
         graph.launch()
         assert count.item() == length // 2
         assert "count_rows" in [event.name for event in trace.events]
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_replays_in_a_pytorch_graph(length):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a PyTorch with CUDA")
+    names = ["where_scalar", "where_index_static", "masked_select_static", "gather_fill"]
+    names += ["count_nonzero", "scatter_add_clip"]
+    inputs = [torch.from_numpy(array).cuda() for array in host_inputs(length)]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = {name: ASYNCHRONOUS[name](*inputs) for name in names}
+    for seed in 1, 2:
+        fresh = host_inputs(length, seed)
+        for tensor, values in zip(inputs, fresh, strict=True):
+            tensor.copy_(torch.from_numpy(values))
+        graph.replay()
+        assert all(as_bytes(results[name]) == expected(name, fresh) for name in names)

@@ -66,7 +66,8 @@ struct WordPair {
   bool held[2];
 
   PHI_INLINE void store(u64* to) const {
-    if (held[0] && held[1]) return words.store_aligned(to);
+    // Streaming stores leave the bits that `Compact` prefetches in the cache.
+    if (held[0] && held[1]) return __stcs(reinterpret_cast<uint4*>(to), bit_cast<uint4>(words));
     if (held[0]) to[0] = words.get(0);
     if (held[1]) to[1] = words.get(1);
   }
@@ -201,7 +202,22 @@ struct Compact {
   i64 batches_per_block, chunks, padded;
   Sink sink;
 
+  // Every read stalls a stream of writes while the memory bus turns around. So the first few of
+  // each `kBurst` blocks fetch the bits for a later `kBurst`, all at once.
+  PHI_INLINE void prefetch_bits() const {
+    constexpr u32 kBurst = 512, kLead = 256, kLine = 128, kChunkLines = sizeof(Chunk) / kLine;
+    const u32 turn = blockIdx.x % kBurst, line = turn * kThreads + threadIdx.x;
+    const u32 count = kBurst / 4 * u32(batches_per_block);
+    if (line >= count * kChunkLines) return;
+    const i64 first = (blockIdx.x - turn + kBurst + kLead) / 4 * batches_per_block;
+    if (first + line / kChunkLines < chunks) {
+      prefetch(reinterpret_cast<const u8*>(bitmask.chunks + first) + line * kLine);
+    }
+    if (line < count && first + line < chunks) prefetch(bitmask.chunk_starts + first + line);
+  }
+
   PHI_INLINE void operator()() const {
+    prefetch_bits();
     const i64 segment = blockIdx.x * batches_per_block * (kBatch / kSegment);
     if (segment < chunks * kChunkSegments) {
       output.expand(sink, bitmask.words(segment), int(batches_per_block), segment * kSegment,

@@ -66,7 +66,7 @@ struct Extreme {
       kLargest ? atomicMax(number, Dtype::decode(update))
                : atomicMin(number, Dtype::decode(update));
     } else {
-      // A narrow cell swaps the word around it. Allocators round sizes up to whole words.
+      // A narrow cell swaps the word around it, so the array must end on a whole word.
       using Word = typename Choose<sizeof(T) == 8, u64, u32>::Type;
       const u64 address = reinterpret_cast<u64>(cell), within = address % sizeof(Word);
       Word* word = reinterpret_cast<Word*>(address - within);

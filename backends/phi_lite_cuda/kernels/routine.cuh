@@ -68,6 +68,10 @@ PHI_INLINE u128 read(const u128* from) {
   return bit_cast<u128>(__ldg(reinterpret_cast<const uint4*>(from)));
 }
 
+PHI_INLINE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // One element's bits, passed by value whatever its size.
 struct Literal {
   u64 low, high;

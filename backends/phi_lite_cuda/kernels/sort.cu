@@ -1,7 +1,8 @@
 // One pass of a stable radix sort of (key, row) pairs, by 8 bits: count, scan, then move.
 #include "scan.cuh"
 
-constexpr int kDigits = 256;
+inline constexpr int kDigits = 256;
+inline constexpr u32 kFewTiles = 128;
 static_assert(kDigits == kThreads, "each thread looks after one digit");
 
 template <class Key>
@@ -10,12 +11,30 @@ struct Pass {
   static constexpr int kTile = kThreads * kPerThread;
 
   const Key* keys;
-  Key* counts;  // by digit, then tile; then the total of each digit
+  Key* counts;
   i64 size, shift;
 
   PHI_INLINE int digit(Key key) const { return int(key >> shift) & (kDigits - 1); }
-  PHI_INLINE Key& count(int of_digit) const {
-    return counts[i64(of_digit) * gridDim.x + blockIdx.x];
+
+  // Many tiles' counts lie by digit for `ScanDigits`, which appends the total of each digit.
+  // Those of a few lie by tile, and each block adds them up for itself, which saves a launch.
+  PHI_INLINE static bool is_scanned() { return gridDim.x > kFewTiles; }
+  PHI_INLINE Key& count(i64 tile) const {
+    return counts[is_scanned() ? i64(threadIdx.x) * gridDim.x + tile
+                               : tile * kDigits + threadIdx.x];
+  }
+
+  // How often this thread's digit occurs in earlier tiles, and in all.
+  PHI_INLINE Prefix<Key> occurrences() const {
+    if (is_scanned()) return {count(blockIdx.x), counts[i64(kDigits) * gridDim.x + threadIdx.x]};
+    Prefix<Key> sums = {0, 0};
+#pragma unroll 16
+    for (u32 tile = 0; tile < gridDim.x; ++tile) {
+      const Key in_tile = counts[tile * kDigits + threadIdx.x];
+      sums.before += tile < blockIdx.x ? in_tile : 0;
+      sums.total += in_tile;
+    }
+    return sums;
   }
 
   // A warp owns a stretch of the tile, so order within the tile is by warp, then `j`, then lane.
@@ -45,7 +64,7 @@ struct CountDigits {
 #pragma unroll
     for (const Key key : keys) atomicAdd(histogram + pass.digit(key), 1u);
     __syncthreads();
-    pass.count(threadIdx.x) = histogram[threadIdx.x];
+    pass.count(blockIdx.x) = histogram[threadIdx.x];
   }
 };
 
@@ -123,9 +142,8 @@ struct MoveByDigit {
     int start = block_prefix(in_tile).before;
     to_global[threadIdx.x] = 0;
     if (gridDim.x > 1) {
-      const Key smaller_digits =
-          block_prefix(pass.counts[i64(kDigits) * gridDim.x + threadIdx.x]).before;
-      to_global[threadIdx.x] = smaller_digits + pass.count(threadIdx.x) - start;
+      const Prefix<Key> own_digit = pass.occurrences();
+      to_global[threadIdx.x] = block_prefix(own_digit.total).before + own_digit.before - start;
     }
     for (int warp = 0; warp < kWarps; ++warp) {
       const int count = starts[warp][threadIdx.x];

@@ -22,6 +22,7 @@ from ..layout import (
     plan,
     view_of,
 )
+from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for
 from ..runtime import Array
 
@@ -84,6 +85,6 @@ class Bitmask:
 
     def count(self, ctx: CudaContext, bits: Any) -> int:
         """Scan, and wait for the number of true elements."""
-        box = ctx.mailbox()
+        box = Mailbox.take()
         self.scan(ctx, bits, box.address)
         return ctx.receive_count(box)

@@ -23,6 +23,7 @@ from ..layout import (
     plan,
     view_of,
 )
+from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
 from ..runtime import Array
 from .bitmask import SMALL, Bitmask, truth
@@ -85,6 +86,7 @@ class Compaction:
     def exact(self, ctx: CudaContext, x: Array | None, mask: Array) -> Array:
         dtype, source = (_INT64, 0) if x is None else (x.dtype, x.data.ptr)
         if self._size > SMALL:
+            ctx.refuse_capture()
             bits = self._bitmask.pack(ctx, mask)
             out = ctx.output((self._bitmask.count(ctx, bits), *self._row), dtype)
             self._expand(ctx, out, x, bits)
@@ -119,7 +121,8 @@ class Compaction:
     def _into_room(self, ctx: CudaContext, source: int, mask: Array) -> tuple[Any, int]:
         if not self._size:
             return None, 0
-        room, box = ctx.workspace(self._room), ctx.mailbox()
+        ctx.refuse_capture()
+        room, box = ctx.workspace(self._room), Mailbox.take()
         self.small(ctx, room.ptr, source, self._size, mask.data.ptr, box.address, False)
         return room, ctx.receive_count(box)
 

@@ -77,8 +77,8 @@ class _Plan:
         by_rows = size_of(kept) == 1 or 0 < reduced[-1][1] < abs(kept[-1][1])
         shape_launch = _rows if by_rows else _columns
         name, lanes, width, blocks, per_load = shape_launch(kept, reduced, dtype.itemsize)
-        most_parts = size_of(reduced) // (per_load * _MIN_LOADS)
-        self.parts = max(min(_ENOUGH_BLOCKS // blocks, most_parts), 1)
+        loads = size_of(reduced) // per_load
+        self.parts = max(min(_ENOUGH_BLOCKS // blocks, loads // 8), 1) if loads > _MIN_LOADS else 1
         encoding = Encoding(kept, reduced)
         tail = (
             magnitude_bits(dtype) + words(repeats) + struct.pack("2I", self.parts, blocks % 2**32)

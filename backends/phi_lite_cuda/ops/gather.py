@@ -6,6 +6,7 @@ import numpy as np
 
 from ..context import CudaContext
 from ..layout import BITS, Encoding, Shape, View, broadcast_axes, plan, size_of, view_of, widen
+from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
 from ..runtime import Array
 from .index import Indexer, check_index
@@ -46,7 +47,9 @@ def gather_nd(
     shape, routine = _plan(view_of(x), view_of(index), batch_dims, mode, fill)
     out = ctx.output(shape, x.dtype)
     if routine is not None:
-        box = ctx.mailbox() if mode == "raise" else None
+        if mode == "raise":
+            ctx.refuse_capture()
+        box = Mailbox.take() if mode == "raise" else None
         routine(ctx, x.data.ptr, out.data.ptr, index.data.ptr, box.address if box else 0)
         if not (box and ctx.receive_flag(box)):
             return out

@@ -22,6 +22,7 @@ from ..layout import (
     plan,
     view_of,
 )
+from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for
 from ..runtime import Array
 from .bitmask import SEGMENT, SMALL, Bitmask, truth
@@ -54,7 +55,7 @@ class _Plan:
         """Any source is safe to launch with, so the wait for the count can come last."""
         bitmask = self._bitmask
         bits: Any = bitmask and bitmask.pack(ctx, mask)
-        box = ctx.mailbox() if counts else None
+        box = Mailbox.take() if counts else None
         count_address = box.address if box else 0
         if bitmask is None:
             last = mask.data.ptr, count_address
@@ -70,6 +71,8 @@ _plan = plan(_Plan)
 
 @kernel("masked_scatter")
 def masked_scatter(ctx: CudaContext, x: Array, mask: Array, source: Array, *, exact: bool) -> Array:
+    if exact:
+        ctx.refuse_capture()
     job = _plan(view_of(x), view_of(mask), view_of(source))
     out = ctx.output(job.shape, x.dtype)
     if any(job.turned):

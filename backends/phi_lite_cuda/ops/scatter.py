@@ -23,6 +23,7 @@ from ..layout import (
     plan,
     view_of,
 )
+from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
 from ..runtime import Array
 from .index import Indexer, check_index
@@ -31,7 +32,7 @@ from .sort import Sort
 
 _SMALL = 8192  # elements of x, and of the updates, that one block takes on
 _WIDE_ROW = 64  # bytes
-_CROWDED = 4  # cells for each row
+_CACHED_CELLS = 1 << 22
 _LEVEL_BITS = 5  # kLevelBits
 
 
@@ -57,10 +58,10 @@ class _Problem:
         lanes = PACK_BYTES // self.itemsize
         self.lanes = 1 if self.row_size % lanes else lanes
         self.packs = self.row_size // self.lanes
-        #: Whether a table with an entry per cell is small beside the arrays, and saves a copy.
-        self.suits_table = not is_turned(x) and (
-            self.row_size * self.itemsize >= _WIDE_ROW or self.cells <= _CROWDED * self.rows
-        )
+        # A table with an entry per cell saves copying `x` first. It must be small beside `x`, or
+        # beside the index and in the cache.
+        self.tabulates_rows = self.row_size * self.itemsize >= _WIDE_ROW and not is_turned(x)
+        self.is_crowded = self.cells <= min(4 * self.rows, _CACHED_CELLS) and not is_turned(x)
 
     def runs(self, key: str, lanes: int, levels: int) -> Part:
         data = words(self.rows, levels, self.cells) + self.encoding.axis(self.row_size // lanes)
@@ -141,18 +142,17 @@ class _BySorting(_Route):
         self._sort = Sort(rows, max(problem.cells, problem.skipped + 1), problem.key_bytes)
 
         # Levels go up until the top one has few enough groups for a thread to add them up.
-        levels = max(rows.bit_length() - 3, 0) // _LEVEL_BITS if sums else 0
+        levels = max(rows.bit_length() - 5, 0) // _LEVEL_BITS if sums else 0
         groups = [rows >> _LEVEL_BITS * level for level in range(1, levels + 1)]
         self._level_blocks = [blocks_for(count * problem.packs) for count in groups]
         runs, tail = problem.runs(key, problem.lanes, levels)
         self._sum = Routine("scatter.cu", f"SumGroups<{runs}>", "6q", tail)
 
-        uses_table = problem.suits_table and problem.row_size * problem.itemsize >= _WIDE_ROW
-        self._table_bytes = problem.cells * problem.key_bytes if uses_table else 0
+        self._table_bytes = problem.cells * problem.key_bytes if problem.tabulates_rows else 0
         partial_bytes = sum(groups) * problem.row_size * max(problem.itemsize, 4)
         self._table_offset = self._sort.nbytes + blocks_for(partial_bytes, 8) * 8
         self.nbytes = self._table_offset + self._table_bytes
-        if uses_table:
+        if problem.tabulates_rows:
             tail, blocks = words(rows, problem.cells), blocks_for(rows)
             self._mark = Routine("scatter.cu", f"MarkRuns<{key}>", "2q", tail, blocks=blocks)
             self._apply = problem.merge_cells(levels)
@@ -207,12 +207,14 @@ def _plan(
     problem = _Problem(x, index, updates, reduction, batch_dims, mode)
     if problem.rows <= THREADS and max(problem.rows, problem.cells) * problem.row_size <= _SMALL:
         return _InOneBlock(problem)
-    # Narrower integers would have to retry a swap for each collision.
-    if reduce in ("min", "max") or (reduce == "add" and dtype.name in ("uint32", "uint64")):
+    # Atomics work on whole words. Narrower sums would retry a swap for each collision.
+    if reduce == "add" and dtype.name in ("uint32", "uint64"):
         return _Atomically(problem)
-    if reduce == "set" and problem.suits_table:
+    if reduce in ("min", "max") and math.prod(x[0]) * dtype.itemsize % 4 == 0:
+        return _Atomically(problem)
+    if reduce == "set" and (problem.tabulates_rows or problem.is_crowded):
         return _ByLastClaim(problem)
-    return _BySorting(problem, sums=reduce == "add")
+    return _BySorting(problem, sums=reduce != "set")
 
 
 @kernel("scatter_nd")
@@ -230,8 +232,10 @@ def scatter_nd(
     if out.size and all(index.shape[:-1]):
         views = view_of(x), view_of(index), view_of(updates)
         route = _plan(*views, x.dtype, reduce, batch_dims, mode)
+        if mode == "raise":
+            ctx.refuse_capture()
         memory = ctx.workspace(route.nbytes) if route.nbytes else None
-        box = ctx.mailbox() if mode == "raise" else None
+        box = Mailbox.take() if mode == "raise" else None
         index_array = index.data.ptr, box.address if box else 0
         route.run(ctx, out, x, index_array, updates.data.ptr, 0 if memory is None else memory.ptr)
         if not (box and ctx.receive_flag(box)):

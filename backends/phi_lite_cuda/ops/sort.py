@@ -8,6 +8,7 @@ from ..routine import THREADS, Routine, blocks_for
 
 _DIGIT_BITS = 8
 _DIGITS = 1 << _DIGIT_BITS
+_FEW_TILES = 128  # kFewTiles
 
 
 class Sort:
@@ -32,6 +33,7 @@ class Sort:
             this_pass = keys, counts, self._size, shift
             if self._tiles > 1:
                 self._count(ctx, *this_pass)
+            if self._tiles > _FEW_TILES:
                 self._scan(ctx, counts, self._tiles)
             self._move(ctx, *this_pass, rows if shift else 0, *spare)
             (keys, rows), spare = spare, [keys, rows]
