@@ -28,7 +28,7 @@ struct Pass {
   PHI_INLINE Prefix<Key> occurrences() const {
     if (is_scanned()) return {count(blockIdx.x), counts[i64(kDigits) * gridDim.x + threadIdx.x]};
     Prefix<Key> sums = {0, 0};
-#pragma unroll 16
+#pragma unroll 8
     for (u32 tile = 0; tile < gridDim.x; ++tile) {
       const Key in_tile = counts[tile * kDigits + threadIdx.x];
       sums.before += tile < blockIdx.x ? in_tile : 0;
