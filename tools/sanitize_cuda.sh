@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Runs the CUDA fuzzer under compute-sanitizer's memcheck and racecheck. Needs a GPU.
-# usage: tools/sanitize_cuda.sh [SEEDS]   (each seed is one random call of each op; default 48)
+# usage: tools/sanitize_cuda.sh [SEEDS]   (each seed is one random call of each op; default 120)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH=tests${PYTHONPATH:+:$PYTHONPATH}
-seeds=${1:-48}
+seeds=${1:-120}
 workers=4
 share=$(((seeds + workers - 1) / workers))
 

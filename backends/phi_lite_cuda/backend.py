@@ -25,7 +25,7 @@ class CudaBackend(phi.Backend):
     context_class = CudaContext
     records_transfers = True
 
-    # These are asked of each input of each call, and a method would double their cost.
+    # These are asked of each input of each call, so they skip a method's call.
     device_of: Any = attrgetter("data.device_id")
     shape_of: Any = attrgetter("shape")
     dtype_of: Any = attrgetter("dtype")
@@ -96,8 +96,9 @@ class CudaBackend(phi.Backend):
         if array.flags.c_contiguous:
             return array
         ctx = self._context(self.device_of(array))
+        allocate = ctx.temporary if ctx is running.context else ctx.output
         with ctx.activate():
-            return copied(ctx, array, array.dtype, ctx.output)
+            return copied(ctx, array, array.dtype, allocate)
 
     def cast(self, array: Array, dtype: np.dtype[Any]) -> Array:
         ctx = self._context(self.device_of(array))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,24 +104,26 @@ class CudaContext(phi.Context):
         # each replay would overwrite it. So the graph allocates. PyTorch sees to this itself.
         return self.adapter is None and is_capturing(cuda.current_stream(self.device).ptr)
 
-    def submit(self, kind: str, name: str, work: Callable[[], object], nbytes: int = 0) -> None:
-        """Run `work`, which queues something on the stream, and trace its time on the device."""
+    def submit(
+        self, kind: str, name: str, nbytes: int, queue: Callable[..., object], *args: int
+    ) -> None:
+        """Call `queue`, which puts work on the stream, and trace that work's time on the device."""
         if self.backend.tracing:
-            self.record(kind, name, nbytes=nbytes, timing=timed(work, self.device))
+            self.record(kind, name, nbytes=nbytes, timing=timed(partial(queue, *args), self.device))
         else:
-            work()
+            queue(*args)
 
     def copy_bytes(self, direction: str, to: int, source: int, nbytes: int) -> None:
-        runtime, stream = cuda.runtime, self.stream.ptr
+        runtime, stream = cuda.runtime, cuda.current_stream(self.device).ptr
         kind = runtime.memcpyDeviceToDevice if direction == "d2d" else runtime.memcpyDefault
         self.submit(
-            "copy", direction, lambda: runtime.memcpyAsync(to, source, nbytes, kind, stream), nbytes
+            "copy", direction, nbytes, runtime.memcpyAsync, to, source, nbytes, kind, stream
         )
 
     def clear(self, address: int, nbytes: int) -> None:
-        stream = self.stream.ptr
+        stream = cuda.current_stream(self.device).ptr
         self.submit(
-            "launch", "memset", lambda: cuda.runtime.memsetAsync(address, 0, nbytes, stream), nbytes
+            "launch", "memset", nbytes, cuda.runtime.memsetAsync, address, 0, nbytes, stream
         )
 
     def refuse_capture(self) -> None:
@@ -148,16 +151,14 @@ class CudaContext(phi.Context):
 
     def receive_flag(self, box: Mailbox) -> bool:
         """Whether any of the queued routines wrote to `box`."""
-        self.wait()
-        return self._received(box) != EMPTY
+        return self._await(box) != EMPTY
 
     def receive_count(self, box: Mailbox) -> int:
         """The one value that is written to `box`. Its routine need not have ended."""
-        if self.backend.tracing or not box.fills_soon():
-            self.wait()
-        return self._received(box)
+        return box.release() if not self.backend.tracing and box.fills_soon() else self._await(box)
 
-    def _received(self, box: Mailbox) -> int:
+    def _await(self, box: Mailbox) -> int:
+        self.wait()
         if self.backend.tracing:
             self.record("copy", "d2h", nbytes=8)
         return box.release()

@@ -59,7 +59,7 @@ class LibraryGuard(Guard):
             self._outer_stream = None
         else:
             _borrowed_stream(handle).use()
-        # What `cupy.cuda.using_allocator` does, at a fifth of its cost.
+        # What `cupy.cuda.using_allocator` does, without the cost of a generator.
         self._outer_allocator = cuda.memory._get_thread_local_allocator()
         cuda.memory._set_thread_local_allocator(self._allocate)
 

@@ -7,7 +7,7 @@ import ctypes
 from .runtime import cuda
 
 EMPTY = -1
-_POLLS = range(4000)  # about 0.2 ms, for which the GIL is held
+_POLLS = range(4000)  # a fraction of a millisecond, for which the GIL is held
 _PAGE = 4096
 _SPACING = 64  # a cache line each
 _free: list[Mailbox] = []

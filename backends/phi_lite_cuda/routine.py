@@ -6,7 +6,7 @@ import ctypes
 import re
 import struct
 import threading
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -95,7 +95,7 @@ class Routine:
     """A launch with everything settled that does not change from call to call.
 
     The struct `instance` of `file` gets the call's values, packed by the `struct` format `head`,
-    and then the bytes `tail`. This costs a third of what `cupy.RawKernel` does.
+    and then the bytes `tail`. Unlike `cupy.RawKernel`, it converts no argument by its type.
     """
 
     __slots__ = ("_blocks", "_pack", "_tail", "program")
@@ -124,7 +124,7 @@ class Routine:
         self._pack(parameters.buffer, 0, *head, self._tail)
         try:
             if ctx.backend.tracing:
-                ctx.submit("launch", program.name, partial(cuda.driver.launchKernel, *call))
+                ctx.submit("launch", program.name, 0, cuda.driver.launchKernel, *call)
             else:
                 cuda.driver.launchKernel(*call)
         except cuda.errors as error:

@@ -209,6 +209,10 @@ if __name__ == "__main__":
     import cupy
 
     cupy.cuda.set_allocator(None)  # a pool would hide an overrun from compute-sanitizer
-    for seed in range(*map(int, sys.argv[1:])):
-        for op in OPS:
-            check(op, seed)
+    seeds = range(*map(int, sys.argv[1:]))
+    with phi.trace() as trace:
+        for seed in seeds:
+            for op in OPS:
+                check(op, seed)
+    routines = sorted({event.name for event in trace.events if event.kind == "launch"})
+    print(f"{len(seeds) * len(OPS)} calls agreed with the reference, and ran {', '.join(routines)}")

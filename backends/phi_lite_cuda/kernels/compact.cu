@@ -202,14 +202,15 @@ struct Compact {
   i64 batches_per_block, chunks, padded;
   Sink sink;
 
-  // Every read stalls a stream of writes while the memory bus turns around. So the first few of
-  // each `kBurst` blocks fetch the bits for a later `kBurst`, all at once.
+  // Scattered reads slow a stream of writes by far more than their bytes. So the first few of each
+  // `burst` blocks fetch the bits for a later `burst`, all at once.
   PHI_INLINE void prefetch_bits() const {
-    constexpr u32 kBurst = 512, kLead = 256, kLine = 128, kChunkLines = sizeof(Chunk) / kLine;
-    const u32 turn = blockIdx.x % kBurst, line = turn * kThreads + threadIdx.x;
-    const u32 count = kBurst / 4 * u32(batches_per_block);
+    constexpr u32 kLead = 256, kLine = 128, kChunkLines = sizeof(Chunk) / kLine;
+    const u32 burst = batches_per_block == 1 ? 1024 : 512;
+    const u32 turn = blockIdx.x & (burst - 1), line = turn * kThreads + threadIdx.x;
+    const u32 count = burst / 4 * u32(batches_per_block);
     if (line >= count * kChunkLines) return;
-    const i64 first = (blockIdx.x - turn + kBurst + kLead) / 4 * batches_per_block;
+    const i64 first = (blockIdx.x - turn + burst + kLead) / 4 * batches_per_block;
     if (first + line / kChunkLines < chunks) {
       prefetch(reinterpret_cast<const u8*>(bitmask.chunks + first) + line * kLine);
     }
@@ -217,7 +218,7 @@ struct Compact {
   }
 
   PHI_INLINE void operator()() const {
-    prefetch_bits();
+    if (!output.x) prefetch_bits();  // values are mostly reads anyway
     const i64 segment = blockIdx.x * batches_per_block * (kBatch / kSegment);
     if (segment < chunks * kChunkSegments) {
       output.expand(sink, bitmask.words(segment), int(batches_per_block), segment * kSegment,
