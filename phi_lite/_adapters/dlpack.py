@@ -87,7 +87,7 @@ def view_of(producer: Any) -> Any:
     """The producer's memory as a NumPy array, or as a CuPy array on CuPy's current stream."""
     from .capsules import relabel_bfloat16
 
-    kind, device = map(int, producer.__dlpack_device__())
+    kind, device = (int(part or 0) for part in producer.__dlpack_device__())  # Paddle's is None
     if kind in _HOST_DEVICES:
         consumer, stream = np, None
     elif kind in _CUDA_DEVICES:

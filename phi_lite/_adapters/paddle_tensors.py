@@ -50,7 +50,7 @@ class PaddleAdapter(Adapter):
             or not (array._is_initialized() or 0 in array.shape)
         ):
             raise InvalidArgumentError(
-                "The Paddle tensor is sparse, distributed or holds no data. Pass a dense, local one."
+                "The Paddle tensor is sparse, distributed or holds no data. Pass a dense one."
             )
         return view_of(array if array.stop_gradient else array.detach())
 

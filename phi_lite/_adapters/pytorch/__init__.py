@@ -13,6 +13,8 @@ from phi_lite_registry.adapter import Adapter, Proceed
 from phi_lite_registry.dtypes import DType
 from phi_lite_registry.place import Place
 
+_HOST_TYPES = np.ndarray, np.generic
+
 
 class TorchAdapter(Adapter):
     name = "torch"
@@ -31,7 +33,7 @@ class TorchAdapter(Adapter):
         return self.unwrap(array) if array.is_cuda else self._host.lasting_view_of(array)
 
     def wrap(self, array: Any, like: Any) -> Any:
-        if isinstance(array, np.ndarray | np.generic):
+        if isinstance(array, _HOST_TYPES):
             return self._host.tensor_of(array)
         return self._cuda.tensor_of(array)
 

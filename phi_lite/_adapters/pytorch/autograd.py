@@ -49,7 +49,7 @@ def require_no_gradient_is_lost(
         name = input_name(op, _needs(inputs).index(True))
         shown = ", ".join(f"{key}={value!r}" for key, value in attrs.items())
         raise InvalidArgumentError(
-            f"{op}: {name} needs a gradient, but the op has none{f' for {shown}' if shown else ''}. "
+            f"{op}: {name} needs a gradient, but the op has none{shown and f' for {shown}'}. "
             f"Pass {name}.detach() if the gradient is not wanted."
         )
 

@@ -4,20 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
+from numpy import ndarray
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from phi_lite_registry.adapter import Proceed
+from phi_lite_registry.dispatch import run
 from phi_lite_registry.errors import InvalidArgumentError
 from phi_lite_registry.operands import input_name
+from phi_lite_registry.plan import map_outputs
 
 from .autograd import run_recorded
+from .host import plain_views, tensor_of
 from .tensors import is_wrapper, obstacle
 
 
 def call(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed) -> Any:
+    if is_dynamo_compiling():  # after a graph break at `run`, torch.compile reads on to here
+        from .compiling import run_unread
+
+        return run_unread(op, *inputs, **attrs)
     is_watched = _len_torch_dispatch_stack() or _is_tracing()
+    if is_watched or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        _require_servable(op, inputs)
+    else:
+        # A number beside an array takes its dtype, so torch's default dtype has no say.
+        has_array = op == "where" and Tensor in map(type, inputs[1:])
+        if views := plain_views(inputs, False, has_array):
+            result = run(op, *views, **attrs)
+            return tensor_of(result) if type(result) is ndarray else map_outputs(tensor_of, result)
     needs_gradient = False
     for value in inputs:
         if type(value) is not Tensor:
@@ -26,13 +43,11 @@ def call(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proce
             is_watched = is_watched or is_wrapper(value)
         if value.requires_grad:
             needs_gradient = is_grad_enabled()
-    if is_watched or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
-        _require_servable(op, inputs)
-        if is_watched:
-            # PyTorch must see the op, or a tracer would keep its result as a constant.
-            from .library import run_through_library
+    if is_watched:  # PyTorch must see the op, or a tracer would keep its result as a constant
+        from .library import run_through_library
 
-            return run_through_library(op, inputs, attrs)
+        _require_servable(op, inputs)
+        return run_through_library(op, inputs, attrs)
     if needs_gradient:
         return run_recorded(op, inputs, attrs)
     return proceed(op, inputs, attrs)

@@ -8,18 +8,18 @@ import torch
 
 from phi_lite_registry.dispatch import run
 
-_run_unread = torch.compiler.disable(run)
+run_unread = torch.compiler.disable(run)
 
 
 def traceable_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     if any(isinstance(value, torch.Tensor) for value in inputs):
         return _run_in_graph(op, *inputs, **attrs)
-    return _run_unread(op, *inputs, **attrs)  # other libraries' arrays break the graph
+    return run_unread(op, *inputs, **attrs)  # other libraries' arrays break the graph
 
 
 def _run_in_graph(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     """The compiler calls this on fake tensors, which the adapter sends through torch.library."""
-    return _run_unread(op, *inputs, **attrs)
+    return run_unread(op, *inputs, **attrs)
 
 
 torch.compiler.allow_in_graph(_run_in_graph)

@@ -5,6 +5,7 @@ Results stay in NumPy's memory, which asks for huge pages and so fills several t
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from phi_lite_registry.dtypes import as_dtype
 from phi_lite_registry.errors import InvalidArgumentError
 
 from ..dlpack import Capsule
-from .tensors import numpy_dtype, readable
+from .tensors import PLAIN_TYPES, numpy_dtype, readable, torch_dtype
 
 #: The dtypes that NumPy shares with torch, and that have no lazy conjugate.
 _REAL_DTYPES = frozenset(
@@ -25,20 +26,47 @@ _REAL_DTYPES = frozenset(
         *(torch.float16, torch.float32, torch.float64),
     )
 )
+_NUMBERS = bool, int, float
 _from_dlpack, _from_numpy = np.from_dlpack, torch.from_numpy
 
 
 def view_of(tensor: Any) -> Any:
     """A read-only view for one call. `tensor.numpy()` would forbid resizing it ever after."""
+    views = plain_views((tensor,), True, False)
+    return views[0] if views else _converted(tensor, _exported)
+
+
+def plain_views(inputs: Sequence[Any], may_need_gradient: bool, may_be_numbers: bool) -> Any:
+    """A list of views if all inputs are ordinary CPU tensors, else `None`.
+
+    This loop is most of a small call's time, so it calls no helper.
+    """
+    views = []
     capsule = Capsule()
     try:
-        if type(tensor) is torch.Tensor and tensor.is_cpu and tensor.data_ptr():
-            if tensor.dtype in _REAL_DTYPES and not tensor.is_neg():
-                capsule.handle = to_dlpack(tensor)
-                return _from_dlpack(capsule)
+        for value in inputs:
+            if type(value) not in PLAIN_TYPES:
+                if not may_be_numbers or type(value) not in _NUMBERS:
+                    return None
+                views.append(value)
+            elif (
+                not value.is_cpu
+                or (value.requires_grad and not may_need_gradient and torch.is_grad_enabled())
+                or value.is_neg()
+                or not value.data_ptr()
+            ):
+                return None
+            elif value.dtype in _REAL_DTYPES:
+                capsule.handle = to_dlpack(value)
+                views.append(_from_dlpack(capsule))
+            elif value.dtype is torch.bfloat16:
+                capsule.handle = to_dlpack(value.view(torch.int16))
+                views.append(_from_dlpack(capsule).view(numpy_dtype(torch.bfloat16)))
+            else:
+                return None
     except RuntimeError:
-        pass  # `readable` says why
-    return _converted(tensor, _exported)
+        return None  # `readable` will say why
+    return views
 
 
 def lasting_view_of(tensor: Any) -> Any:
@@ -55,8 +83,7 @@ def tensor_of(array: Any) -> Any:
             return _from_numpy(array)
         except (TypeError, ValueError):  # big-endian, or another spelling such as `ulonglong`
             return _from_numpy(array.astype(dtype := as_dtype(array.dtype)).view(dtype))
-    bits = array.view(as_dtype(array.dtype)).view(np.int16)  # raises unless it is bfloat16
-    return _from_numpy(bits).view(torch.bfloat16)
+    return _from_numpy(array.view(np.int16)).view(torch_dtype(array.dtype))
 
 
 def _converted(tensor: Any, convert: Any) -> Any:

@@ -101,9 +101,7 @@ def _record(op: str, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         require_no_gradient_is_lost(op, operands, attrs, output)
     else:
         recording.save(ctx, operands, output)
-    # Autograd takes an empty list for a list of tensors, and wants a list back.
-    ctx.no_gradients = (None, None if inputs[-1] else [])
 
 
 def _backward(ctx: Any, *douts: Any) -> Any:
-    return *ctx.recording.gradients(ctx, douts), *ctx.no_gradients
+    return *ctx.recording.gradients(ctx, douts), None, None

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from phi_lite_registry.dtypes import ALL_DTYPES, DEFAULT_DTYPES, DType, as_dtype, canonical_name
 from phi_lite_registry.errors import InvalidArgumentError
 
+PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
 _DTYPES = frozenset(getattr(torch, name) for name in ALL_DTYPES)
 
 

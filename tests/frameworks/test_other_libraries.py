@@ -1,0 +1,97 @@
+"""DLPack producers and a third party's adapter. These need no framework."""
+
+import types
+
+import numpy as np
+import pytest
+from support.processes import run_python
+
+import phi_lite as phi
+
+
+class Producer:
+    def __init__(self, values):
+        self.values = values
+
+    def __dlpack__(self, **request):
+        return self.values.__dlpack__(**request)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
+
+
+class OldProducer(Producer):
+    def __dlpack__(self, stream=None):
+        return self.values.__dlpack__(stream=stream)
+
+
+class Namespaced(Producer):
+    def __array_namespace__(self):
+        return types.SimpleNamespace(from_dlpack=lambda x: Namespaced(np.from_dlpack(x)))
+
+
+def test_a_producer_is_read_in_place_even_if_read_only():
+    values = np.arange(6)[::-2]
+    values.flags.writeable = False
+    assert np.shares_memory(phi.to_numpy(Producer(values)), values)
+    assert phi.masked_select(Producer(values), [True, False, True]).tolist() == [5, 1]
+
+
+def test_a_producer_from_before_versions():
+    assert phi.where_index(OldProducer(np.array([0, 2]))).tolist() == [[1]]
+
+
+def test_a_result_comes_back_through_the_namespace():
+    out = phi.where_index(Namespaced(np.array([0, 2])))
+    assert type(out) is Namespaced and out.values.tolist() == [[1]]
+
+
+@pytest.mark.cuda
+def test_a_producer_on_the_gpu():
+    out = phi.where_index(Producer(phi.to_tensor([0, 2], place="cuda")))
+    assert phi.place_of(out) == "cuda:0" and out.tolist() == [[1]]
+
+
+def test_producers_that_are_refused():
+    x = np.ones(2)
+    elsewhere = type("Elsewhere", (Producer,), {"__dlpack_device__": lambda self: (8, 0)})
+    learning = type("Learning", (Producer,), {"requires_grad": True})
+    foreign = type("Foreign", (Producer,), {"__module__": "other.arrays"})
+    for inputs, message in (
+        ((elsewhere(x), 0), "cannot take x.*DLPack type 8"),
+        ((Producer(x.astype(">f8")), 0), "cannot take x.*byte order"),
+        ((learning(x), 0), "x needs a gradient"),
+        ((Producer(x), foreign(x)), "y is a other array"),
+    ):
+        with pytest.raises(phi.InvalidArgumentError, match=f"where: {message}"):
+            phi.where(True, *inputs)
+
+
+def test_a_plugins_adapter_outranks_dlpack(sandbox):
+    class ProducerAdapter(phi.Adapter):
+        name, interface_version = "producer", 1
+
+        def owns(self, value):
+            return isinstance(value, Producer)
+
+        def unwrap(self, array):
+            return array.values
+
+        def wrap(self, array, like):
+            return Producer(array)
+
+    phi.register_adapter(ProducerAdapter())
+    assert phi.count_nonzero(Producer(np.ones(3))).values == 3
+
+
+def test_no_framework_is_imported():
+    run_python("""
+        import sys, phi_lite as phi
+        class Unknown: pass
+        phi.where_index([0, 1])
+        try:
+            phi.where_index(Unknown())
+        except phi.InvalidArgumentError:
+            pass
+        assert not {"torch", "jax", "paddle", "cupy", "ml_dtypes"} & set(sys.modules)
+    """)

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+import phi_lite as phi
+
+paddle = pytest.importorskip("paddle", reason="needs Paddle")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "bfloat16", "complex64"])
+def test_tensors_come_back(dtype):
+    x = paddle.to_tensor([3.0, 0.0, 5.0]).astype(dtype)
+    out = phi.masked_select(x, paddle.to_tensor([True, True, False]))
+    assert isinstance(out, paddle.Tensor) and out.dtype == x.dtype
+    assert out.tolist() == x.tolist()[:2]
+    assert phi.where_index(x).tolist() == [[0], [2]]
+
+
+def test_a_view_is_read_in_place():
+    x = paddle.arange(6).reshape([2, 3]).astype("bfloat16")[:, 1:].T
+    assert phi.to_numpy(x).ctypes.data == x.data_ptr()
+    assert phi.masked_select(x, True).astype("int64").tolist() == [1, 4, 2, 5]
+
+
+def test_empty_and_0d_tensors_and_numbers():
+    assert phi.where_index(paddle.ones([0, 2])).shape == [0, 2]
+    assert phi.count_nonzero(paddle.ones([3])).shape == []
+    assert phi.where(paddle.to_tensor([True]), 1.0, 0.0).dtype == paddle.float32
+    assert phi.masked_select(np.arange(2), paddle.to_tensor([False, True])).tolist() == [1]
+
+
+def test_a_gradient_is_never_cut():
+    x = paddle.to_tensor([1.0], stop_gradient=False)
+    with pytest.raises(phi.InvalidArgumentError, match="masked_select: x needs a gradient"):
+        phi.masked_select(x, [True])
+    with paddle.no_grad():
+        assert phi.masked_select(x, [True]).tolist() == [1]
+
+
+def test_tensors_that_no_kernel_can_read():
+    cleared = paddle.ones([2])
+    cleared._clear_dataptr()
+    for x in paddle.ones([2, 2]).to_sparse_coo(2), cleared:
+        with pytest.raises(phi.InvalidArgumentError, match="sparse, distributed or holds no data"):
+            phi.count_nonzero(x)
+    static = paddle.jit.to_static(lambda x: phi.count_nonzero(x), full_graph=True)
+    with pytest.raises(Exception, match="static Paddle graph"):
+        static(paddle.ones([2]))

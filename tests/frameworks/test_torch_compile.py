@@ -1,0 +1,125 @@
+import math
+
+import pytest
+from support.torch_calls import CALLS, define_scale, leaves, mask, on, results_and_gradients, torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import phi_lite as phi
+from phi_lite._adapters.pytorch.library import operator_call
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(function, **settings):
+    return torch.compile(function, **{"fullgraph": True, "backend": "aot_eager", **settings})
+
+
+def assert_same(function, expected, inputs):
+    torch.testing.assert_close(
+        results_and_gradients(function, inputs), results_and_gradients(expected, inputs)
+    )
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_call_compiles_whole(device, name):
+    shapes, ours, theirs = CALLS[name]
+    assert_same(compiled(ours), theirs, leaves(shapes, device))
+
+
+OPERATOR_CALLS = {
+    "where_index": lambda x: ((mask(x),), {}),
+    "where_index_static": lambda x: ((mask(x),), {"size": 8}),
+    "count_nonzero": lambda x: ((mask(x),), {"axis": (1,)}),
+    "masked_select": lambda x: ((x, mask(x)), {}),
+    "masked_select_static": lambda x: ((x, mask(x)), {"size": 8, "fill_value": -math.inf}),
+    "boolean_mask": lambda x: ((x, mask(x)[0]), {"axis": 1}),
+    "masked_scatter": lambda x: ((x, mask(x), *leaves([(6,)], x.device)), {}),
+    "where": lambda x: ((mask(x), x, 0.5), {}),
+    "where_grad": lambda x: ((mask(x), x), {}),
+    "gather_nd": lambda x: ((x, on(x, [[0], [5]])), {"mode": "fill"}),
+    "scatter_nd": lambda x: ((x, on(x, [[0], [0]]), *leaves([(2, 4)], x.device)), {}),
+}
+
+
+@pytest.mark.parametrize("op", OPERATOR_CALLS)
+def test_opcheck(device, op):
+    operator, arguments = operator_call(op, *OPERATOR_CALLS[op](*leaves([(3, 4)], device)))
+    assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+
+
+def chain(x):
+    """Sizes that depend on the data, fed back into the ops."""
+    keep = x[:, 0] > 0
+    rows = phi.boolean_mask(x, keep)
+    rows = phi.where(rows > 0, rows, phi.gather_nd(x, phi.where_index(keep)) * 2)
+    top, count = phi.masked_select_static(x, x > 1, size=x.shape[0], fill_value=-1.5)
+    return phi.masked_scatter(x, keep[:, None], rows), top, count, phi.count_nonzero(x, axis=-1)
+
+
+def plain_chain(x):
+    picked = x[x > 1]
+    top = torch.cat([picked, x.new_full((len(x),), -1.5)])[: len(x)]
+    out = torch.where((x[:, :1] > 0) & (x <= 0), x * 2, x)
+    return out, top, (x > 1).sum(), (x != 0).sum(-1)
+
+
+def test_one_graph_serves_every_size(device):
+    function = compiled(chain, dynamic=True)
+    assert_same(function, plain_chain, leaves([(5, 3)], device))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same(function, plain_chain, leaves([(9, 3)], device))
+
+
+def test_inductor(device):
+    function = compiled(chain, backend="inductor")
+    (x,) = leaves([(5, 3)], device)
+    assert_same(function, plain_chain, [x])
+    assert_same(function, plain_chain, [(-x.abs()).detach().requires_grad_()])  # none is kept
+
+
+def test_graph_breaks_keep_results_and_gradients():
+    assert_same(compiled(chain, fullgraph=False), plain_chain, leaves([(5, 3)], "cpu"))
+    bare = compiled(lambda x: phi.run("where", mask(x), x, 0) * 2, fullgraph=False)
+    assert_same(bare, lambda x: x * mask(x) * 2, leaves([(3, 4)], "cpu"))
+
+
+def test_a_changing_number_is_not_frozen():
+    function = compiled(lambda x, number: phi.where(x > 0, x, number))
+    x = torch.tensor([1.0, -1.0])
+    for number in 2.5, 3.5, 4.5, 6, 7, 8:
+        assert function(x, number).tolist() == [1, number]
+
+
+def test_a_third_partys_op(device, sandbox):
+    define_scale()
+    torch.compiler.allow_in_graph(phi.run)
+    try:
+        function = compiled(lambda x, y: phi.run("scale", x, y, factor=3.0).sin())
+        assert_same(function, lambda x, y: (x * y * 3).sin(), leaves([(3,), (3,)], device))
+    finally:
+        torch._dynamo.trace_rules._allowed_callable_ids.remove(id(phi.run))
+
+
+def test_errors_keep_their_words():
+    x = torch.ones(2, 3)
+    with pytest.raises(Exception, match="mask must have dtype bool"):
+        compiled(lambda x: phi.masked_select(x, x))(x)
+    with pytest.raises(phi.OutOfRangeError, match="is 4, out of range"):
+        compiled(lambda x: phi.gather_nd(x, [[0, 4]]))(x)
+    with pytest.raises(Exception, match="needs a gradient, but the op has none"):
+        compiled(lambda x: phi.scatter_nd(x, [[0]], 2, reduce="max"))(x.requires_grad_())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_other_tracers_see_the_op():
+    class Positive(torch.nn.Module):
+        def forward(self, x):
+            return phi.masked_select(x, x > 0)
+
+    x, other = torch.tensor([1.0, -2.0, 3.0]), torch.tensor([-4.0, 5.0, -6.0])
+    assert torch.export.export(Positive(), (x,)).module()(other).tolist() == [5]
+    assert make_fx(Positive())(x)(other).tolist() == [5]
+    assert torch.jit.trace(Positive(), x)(other).tolist() == [5]
