@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Runs the native CPU kernels under GCC's sanitizers, with a Python that has phi-lite and pytest.
+#   address: the conformance cases, the fuzzer and the stress tests, under ASan and UBSan
+#   thread:  the thread pool and the fuzzer's threaded calls, under TSan
+# usage: tools/sanitize.sh [address|thread]...   (default: both)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+compiler=${CXX:-g++}
+headers=$("$python" -c 'import numpy, sysconfig
+print("-I" + numpy.get_include(), "-I" + sysconfig.get_path("include"))')
+
+# Python itself is not instrumented, so the runtime is preloaded, and libstdc++ so that the runtime
+# finds the exception functions. A fixed address layout suits runtimes older than the kernel.
+sanitized() {
+  local runtime=$1 folder=$PWD/build/variants/$1
+  shift
+  setarch --addr-no-randomize env PYTHONPATH="$folder:$PWD/tests" \
+    LD_PRELOAD="$("$compiler" -print-file-name="lib$runtime.so") $("$compiler" -print-file-name=libstdc++.so)" \
+    "$python" "$@"
+}
+
+build() {
+  CXX=$compiler tools/build_cpu_variant.sh "build/variants/$1" -O1 -g1 "$headers" "${@:2}"
+  sanitized "$1" -c "from phi_lite_cpu import _native; assert '/$1/' in _native.__file__"
+}
+
+address() {
+  export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+  build asan -fsanitize=address,undefined -fno-sanitize-recover=all
+  sanitized asan -m phi_lite check cpu
+  sanitized asan -m cpu.fuzzer 10000 5000
+  # The sanitizer's own memory would count against the bound on extra memory.
+  sanitized asan -m pytest -q --capture=sys tests/cpu -k "not extra_memory"
+}
+
+thread() {
+  export TSAN_OPTIONS=halt_on_error=1 OPENBLAS_NUM_THREADS=1
+  build tsan -fsanitize=thread
+  sanitized tsan -m cpu.fuzzer 20000 2000
+  sanitized tsan -m pytest -q --capture=sys tests/cpu/test_threads.py -k "many_callers or index_order"
+}
+
+(($#)) || set -- address thread
+for check in "$@"; do
+  case $check in
+    address | thread) "$check" ;;
+    *) echo "sanitize.sh: unknown check '$check'. Use address or thread." >&2 && exit 2 ;;
+  esac
+done
