@@ -64,18 +64,23 @@ def _check_index(
         )
     batch_dims = integer(op, "batch_dims", batch_dims)
     most = min(len(index.shape) - 1, len(x.shape))
-    shapes = f"x has shape {x.shape} and index has shape {index.shape}"
+
+    def shapes() -> str:
+        return f"x has shape {x.shape} and index has shape {index.shape}"
+
     if not 0 <= batch_dims <= most:
-        raise InvalidArgumentError(f"{op}: batch_dims is {batch_dims}; {shapes}. Use 0 to {most}.")
+        raise InvalidArgumentError(
+            f"{op}: batch_dims is {batch_dims}; {shapes()}. Use 0 to {most}."
+        )
     if not may_match(x.shape[:batch_dims], index.shape[:batch_dims]):
         raise InvalidArgumentError(
-            f"{op}: the batch axes differ: {shapes}, and their first {batch_dims} must be equal."
+            f"{op}: the batch axes differ: {shapes()}, and their first {batch_dims} must be equal."
         )
     depth, axes = index.shape[-1], len(x.shape) - batch_dims
     if depth is not None and depth > axes:
         raise InvalidArgumentError(
             f"{op}: index gives {depth} coordinates for each place, but x has only {axes} axes to "
-            f"index: {shapes}. For a list of rows, pass index[..., None]."
+            f"index: {shapes()}. For a list of rows, pass index[..., None]."
         )
     return {"index": dtype, "batch_dims": batch_dims}
 

@@ -53,6 +53,8 @@ def promote(first: DType, second: DType) -> DType | None:
 
 def common_dtype(op: str, x: ArraySpec, y: ArraySpec) -> DType:
     """The dtype in which `x` and `y` meet. A scalar takes the array's."""
+    if x.dtype is y.dtype and x.origin == y.origin == "array":
+        return x.dtype
     firm = [spec for spec in (x, y) if spec.origin != "scalar" and not is_empty_list(spec)]
     if not firm:
         scalars = [spec.default_dtype for spec in (x, y) if spec.default_dtype is not None]

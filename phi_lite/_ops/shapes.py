@@ -12,6 +12,16 @@ from phi_lite_registry.schema import Shape
 
 def broadcast(op: str, **shapes: Shape) -> Shape:
     """The shape that the named inputs broadcast to."""
+    common: Shape = ()
+    for shape in shapes.values():
+        if not common:
+            common = shape
+        elif shape and (len(shape) != len(common) or shape != common):
+            return _broadcast_by_axis(op, shapes)
+    return common
+
+
+def _broadcast_by_axis(op: str, shapes: dict[str, Shape]) -> Shape:
     result: list[int | None] = []
     for sizes in itertools.zip_longest(*map(reversed, shapes.values()), fillvalue=1):
         known = [size for size in sizes if size is not None and size != 1]
@@ -49,7 +59,7 @@ def require_countable(op: str, shape: Shape) -> Shape:
             f"{op}: the result would have {len(shape)} axes, and arrays have at most 64. "
             "Merge some axes with reshape."
         )
-    if math.prod(size for size in shape if type(size) is int and size) > sys.maxsize:
+    if math.prod([size for size in shape if type(size) is int and size]) > sys.maxsize:
         raise InvalidArgumentError(
             f"{op}: shape {shape} has more elements than 64 bits can count. Use smaller inputs."
         )

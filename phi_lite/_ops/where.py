@@ -30,7 +30,7 @@ def _infer_where(condition: ArraySpec, x: ArraySpec, y: ArraySpec) -> ArraySpec:
 
 def _check_where(condition: ArraySpec, x: ArraySpec, y: ArraySpec) -> dict[str, Any]:
     mask = mask_dtype("where", "condition", condition)
-    _infer_where(condition, x, y)
+    broadcast("where", condition=condition.shape, x=x.shape, y=y.shape)
     dtype = common_dtype("where", x, y)
     return {"condition": mask, "x": dtype, "y": dtype}
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from . import plugins, table, tracing
 from .adapter import Adapter
+from .call import check_call
 from .errors import InvalidArgumentError
 from .operands import describe, input_name, owner_of, owners
 from .options import current_options, overrides
-from .plan import Plan, make_plan, map_outputs
+from .plan import Plan, map_outputs
 
 # Shapes are part of a signature, so that checks are cached too; the limit bounds their memory.
 _PLAN_LIMIT = 2048
@@ -58,17 +59,17 @@ def plan_for(
     """The plan for a call on backends' own arrays, and the inputs to run it on."""
     generation = table.generation
     values, descriptions = describe(op if isinstance(op, str) else "run", inputs, adapter)
+    key: Hashable
     try:
         frozen = (*attrs, *map(_freeze, attrs.values())) if attrs else ()
         key = op, descriptions, frozen, overrides.get(), adapter
-        return _plans[key], values
-    except KeyError:
-        is_cacheable = True
+        if (plan := _plans.get(key)) is not None:
+            return plan, values
     except TypeError:
-        is_cacheable = False
+        key = None
     plugins.load()
-    plan = make_plan(op, descriptions, attrs, current_options(), adapter)
-    if is_cacheable:
+    plan = Plan(check_call(op, descriptions, attrs), descriptions, current_options(), adapter)
+    if key is not None:
         table.remember(_plans, key, plan, generation, _PLAN_LIMIT)
     return plan, values
 

@@ -41,6 +41,7 @@ def name_of(dtype: DType) -> str:
     return dtype.name
 
 
+@lru_cache(maxsize=256)
 def kind_of(dtype: DType) -> str:
     """`b`, `i`, `u`, `f` or `c` for the supported dtypes, and `?` for the rest."""
     name = name_of(dtype)

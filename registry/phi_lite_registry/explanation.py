@@ -68,15 +68,15 @@ def explain(op: str, /, *inputs: Any, **attrs: Any) -> Explanation:
     def pick(backend: str, tiers: selection.Tiers) -> Kernel | None:
         if (certain := selection.certain_winner(tiers)) or not tiers:
             return certain
-        with tracing.paused(), plan.ctx.activate():
+        with tracing.paused(), plan.route.ctx.activate():
             there = (plan, values) if backend == call.backend.name else plan.on_host(values)
             return _ask_conditions(*there)
 
     def objection(kernel: Kernel) -> str | None:
-        return selection.objection_to(kernel, call, plan.options)
+        return selection.objection_to(kernel, call, plan.route.options)
 
     place = str(call.place)
-    return _explain(op, call.backend, place, call.dtype_name, plan.options, objection, pick)
+    return _explain(op, call.backend, place, call.dtype_name, plan.route.options, objection, pick)
 
 
 def explain_key(op: str, backend: Backend, place: str, dtype: str) -> Explanation:
@@ -96,7 +96,7 @@ def explain_key(op: str, backend: Backend, place: str, dtype: str) -> Explanatio
 
 
 def _ask_conditions(plan: Plan, values: Sequence[Any]) -> Kernel | None:
-    return selection.choose(plan.tiers, plan.prepare(values), plan.call.attrs)
+    return selection.choose(plan.route.tiers, plan.route.prepare(values), plan.call.attrs)
 
 
 def _explain(

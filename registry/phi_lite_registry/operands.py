@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ Description: TypeAlias = tuple[Backend | Literal["scalar", "list"], int, Shape, 
 
 owners: dict[type, Owner] = {}
 table.on_change(owners.clear)
+_place = lru_cache(maxsize=256)(Place)  # a frozen dataclass is slow to build
 
 
 def owner_of(value: object) -> Owner:
@@ -125,14 +127,16 @@ def common_place(op: str, descriptions: Sequence[Description]) -> tuple[Backend,
     """The one place of the array inputs. Scalars and lists fit any."""
     arrays = [
         (position, owner, device)
-        for position, (owner, device, *_) in enumerate(descriptions)
+        for position, (owner, device, _, _, _) in enumerate(descriptions)
         if not isinstance(owner, str)
     ]
-    if any(backend.accepts_host_arrays for _, backend, _ in arrays):
-        arrays = [array for array in arrays if array[1].name != HOST]
+    for _, backend, _ in arrays:
+        if backend.accepts_host_arrays:
+            arrays = [array for array in arrays if array[1].name != HOST]
+            break
     first, backend, device = arrays[0] if arrays else (0, host_backend(), 0)
-    place = Place(backend.name, device)
-    for position, other, other_device in arrays[1:]:
+    place = _place(backend.name, device)
+    for position, other, other_device in arrays:
         if other is not backend or other_device != device:
             elsewhere = Place(other.name, other_device)
             name, other_name = input_name(op, first), input_name(op, position)

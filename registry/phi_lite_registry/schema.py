@@ -93,9 +93,10 @@ class Schema:
                 attrs[name] = value
             elif name in self.inputs:
                 position = self.inputs.index(name)
-                shape, _, origin, default_dtype = specs[position]
-                dtype = value if isinstance(value, np.dtype) else as_dtype(value)
-                checked[position] = ArraySpec(shape, dtype, origin, default_dtype)
+                shape, dtype, origin, default_dtype = specs[position]
+                if value is not dtype:
+                    dtype = value if isinstance(value, np.dtype) else as_dtype(value)
+                    checked[position] = ArraySpec(shape, dtype, origin, default_dtype)
             else:
                 raise RegistrationError(
                     f"{self.name}: the check of the schema at {self.source} returned {name!r}, "

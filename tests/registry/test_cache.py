@@ -97,3 +97,20 @@ def test_a_kernel_may_register_while_it_runs(run):
         return attrs
 
     assert [run("op", X, a=1.5), run("op", X, a=1.5)] == [{"a": 1.5}, "second"]
+
+
+def test_calls_that_differ_only_in_shape_share_a_context(run):
+    phi.register_kernel("op", "cpu", "all")(lambda ctx, x: ctx)
+    assert run("op", X) is run("op", X[:1])
+    with phi.options(threads=3):
+        assert run("op", X[:0]).options["threads"] == 3
+
+
+def test_a_check_may_choose_dtypes_by_shape(run):
+    def check(x, y):
+        return {"y": "float64" if y.shape == (1,) else "float32"}
+
+    phi.define_op("op", inputs=["x", "y"], check=check)
+    phi.register_kernel("op", "cpu", "all")(lambda ctx, x, y: y.dtype.name)
+    found = [run("op", X, y) for y in (X, X[:1], X[:0], X[:1].astype(">f4"), [1.0], 1.0)]
+    assert found == ["float32", "float64", "float32", "float64", "float64", "float32"]

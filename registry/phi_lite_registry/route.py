@@ -1,0 +1,104 @@
+"""The part of a decision that calls of every shape share: kernels, context and conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from . import selection, table, transfer
+from .adapter import Adapter
+from .call import Call
+from .context import Context
+from .dtypes import DType
+from .literals import list_as, scalar_as
+from .operands import Description, input_name
+from .place import HOST
+
+_ROUTE_LIMIT = 1024
+_routes: dict[Hashable, Route] = {}
+table.on_change(_routes.clear)
+
+
+class Route:
+    """What follows from a checked call's op, place, dtypes and options alone."""
+
+    def __init__(
+        self,
+        call: Call,
+        descriptions: Sequence[Description],
+        options: Mapping[str, Any],
+        adapter: Adapter | None,
+    ) -> None:
+        self.options, self.adapter = options, adapter
+        self.tiers = selection.contenders(call, call.backend.name, options)
+        self.kernel = selection.certain_winner(self.tiers)
+        # `kernel=` pins the caller's call, not the ones that the kernel makes in turn.
+        self.is_pinned = options["kernel"] is not None
+        inner = MappingProxyType({**options, "kernel": None}) if self.is_pinned else options
+        library = None if call.backend.name == HOST else adapter
+        self.ctx = call.backend.context_class(call.backend, call.place, inner, library)
+        self.is_guarded = type(self.ctx).activate is not Context.activate
+        self._steps = [
+            (position, step)
+            for position, description in enumerate(descriptions)
+            if (step := self._step_for(call, position, description))
+        ]
+        #: The kernel's function, if calling it on the inputs is all that there is to do.
+        self.function = None
+        if self.kernel and not (
+            self._steps or self.kernel._contiguous or self.is_pinned or options["verify"]
+        ):
+            self.function = self.kernel._function
+
+    def prepare(self, inputs: Sequence[Any]) -> list[Any]:
+        """The inputs as a kernel gets them."""
+        arrays = list(inputs)
+        for position, step in self._steps:
+            arrays[position] = step(arrays[position])
+        return arrays
+
+    def _step_for(
+        self, call: Call, position: int, description: Description
+    ) -> Callable[[Any], Any] | None:
+        """What turns this input into the array that a kernel gets, if anything."""
+        owner, _, _, dtype, needs_copy = description
+        wanted = call.specs[position].dtype
+        convert: Callable[[Any], Any]
+        if owner is call.backend:
+            is_ready = dtype == wanted and not needs_copy
+            return None if is_ready else partial(transfer.cast, owner, call.place, dtype=wanted)
+        if isinstance(owner, str):
+            rule = scalar_as if owner == "scalar" else list_as
+            convert = partial(rule, call.op, input_name(call.op, position), dtype=wanted)
+        else:
+            convert = partial(_host_array_as, dtype=wanted)
+        if call.backend.name == HOST:
+            return convert
+        copy_from_host = self.ctx.copy_from_host
+        return lambda value: copy_from_host(convert(value))
+
+
+def route_for(
+    call: Call,
+    descriptions: Sequence[Description],
+    options: Mapping[str, Any],
+    adapter: Adapter | None,
+) -> Route:
+    # By identity where a value need not be hashable. The route keeps those values alive.
+    words: list[object] = [call.op, id(call.backend), call.place.device, id(options), id(adapter)]
+    words += call.key_dtype, call.schema and call.schema.inputs
+    for position, (owner, _, _, dtype, extra) in enumerate(descriptions):
+        words += id(owner), dtype, bool(extra), call.specs[position].dtype
+    key = tuple(words)
+    route = _routes.get(key)
+    if route is None:
+        generation = table.generation
+        route = Route(call, descriptions, options, adapter)
+        table.remember(_routes, key, route, generation, _ROUTE_LIMIT)
+    return route
+
+
+def _host_array_as(array: Any, dtype: DType) -> Any:
+    return array if array.dtype == dtype else transfer.cast_on_host(array, dtype)
