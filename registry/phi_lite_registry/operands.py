@@ -41,15 +41,20 @@ def owner_of(value: object) -> Owner:
 
 
 def _find_owner(value: object) -> Owner:
-    if isinstance(value, np.ndarray):
-        return host_backend() if type(value) is np.ndarray else "subclass"
+    if type(value) is np.ndarray:
+        return host_backend()
     if scalar_kind(value) != "?":
         return "scalar"
+    # Devices come first, since their arrays may derive from NumPy's or be named tuples.
+    for backend in [*table.backends.values()]:
+        if backend.name != HOST and backend.owns(value):
+            return backend
+    if isinstance(value, np.ndarray):
+        return "subclass"
     if isinstance(value, list | tuple | range):
         return "list"
     adapters = sorted(table.adapters.values(), key=lambda one: (-one.priority, one.name))
-    candidates: list[Backend | Adapter] = [*table.backends.values(), *adapters]
-    return next((owner for owner in candidates if owner.owns(value)), "unknown")
+    return next((adapter for adapter in adapters if adapter.owns(value)), "unknown")
 
 
 def host_backend() -> Backend:
@@ -100,7 +105,8 @@ def _describe_host_value(
     if owner == "unknown":
         raise InvalidArgumentError(
             f"{op}: {name} is {reprlib.repr(value)} of type {type(value).__name__}, which is no "
-            "array, number or list. Convert it with np.asarray, or pass an attribute by keyword."
+            "array, number or list. Convert it with np.asarray"
+            + (", or pass an attribute by keyword." if position else ".")
         )
     if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
         raise InvalidArgumentError(

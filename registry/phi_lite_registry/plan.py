@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +13,8 @@ import numpy as np
 from . import selection, table, tracing, transfer
 from .adapter import Adapter
 from .call import Call
-from .dtypes import name_of
-from .errors import FallbackWarning, OutOfRangeError
+from .dtypes import kind_of, name_of
+from .errors import FallbackWarning, InvalidArgumentError, OutOfRangeError
 from .kernel import Kernel
 from .operands import Description, describe, host_backend
 from .options import overriding
@@ -109,10 +110,16 @@ class Plan:
                 tracing.note_kernel(winner)
             tracing.record("fallback", call.op, call.place)
         host_plan, host_inputs = self.on_host(inputs)
-        return map_outputs(
-            lambda output: self.route.ctx.copy_from_host(np.asarray(output)),
-            host_plan._run_guarded(host_inputs),
-        )
+        return map_outputs(self._from_host, host_plan._run_guarded(host_inputs))
+
+    def _from_host(self, output: Any) -> Any:
+        array = np.asarray(output)
+        if kind_of(array.dtype) == "?":
+            raise InvalidArgumentError(
+                f"{self.call.op}: the {HOST} kernel returned {reprlib.repr(output)}, which cannot "
+                f"go to {self.call.place}. Return an array of numbers, or a tuple of them."
+            )
+        return self.route.ctx.copy_from_host(array)
 
     def _raise_with_unsaturated_value(self, error: OutOfRangeError, inputs: Sequence[Any]) -> None:
         """Report a huge uint64 index as the caller wrote it, not as the kernel saw it."""

@@ -1,3 +1,4 @@
+import collections
 import warnings
 
 import numpy as np
@@ -69,3 +70,46 @@ def test_nothing_is_copied_when_the_cpu_has_no_kernel_either(run, toy):
     with phi.trace() as trace, pytest.raises(phi.KernelNotFoundError, match="none to fall back on"):
         run("op", x)
     assert [event.kind for event in trace.events] == ["dispatch"]
+
+
+class Subclass(np.ndarray):
+    values = property(np.asarray)
+
+
+class Record(collections.namedtuple("Record", "values shape dtype")):
+    pass
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda a: a.view(Subclass), lambda a: Record(a, a.shape, a.dtype)]
+)
+def test_device_arrays_may_derive_from_host_types(run, wrap):
+    kind = type(wrap(np.ones(1)))
+
+    class Derived(phi.Backend):
+        name, interface_version = "derived", 1
+
+        def owns(self, value):
+            return isinstance(value, kind)
+
+        def empty(self, shape, dtype, device):
+            return wrap(np.empty(shape, dtype))
+
+        def from_host(self, array, device):
+            return wrap(array)
+
+        def to_host(self, array):
+            return array.values
+
+    phi.register_backend(Derived())
+    with phi.options(fallback="allow"):
+        out = run("where_index", phi.to_tensor([0, 7], "derived"))
+    assert (type(out), phi.place_of(out), out.values.tolist()) == (kind, "derived:0", [[1]])
+
+
+@pytest.mark.parametrize("result", ["text", {"a": 1}])
+def test_only_arrays_of_numbers_go_back_to_the_device(run, toy, result):
+    phi.register_kernel("op", "cpu", "all")(lambda ctx, x: result)
+    with phi.options(fallback="allow"), pytest.raises(phi.InvalidArgumentError) as raised:
+        run("op", phi.to_tensor([1], "toy"))
+    assert f"op: the cpu kernel returned {result!r}, which cannot go to toy:0" in str(raised.value)
