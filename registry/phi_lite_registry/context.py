@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from . import transfer
 from .dtypes import as_dtype
+from .errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -58,7 +62,7 @@ class Context:
 
     def empty(self, shape: int | Sequence[int], dtype: Any) -> Any:
         """A new, uninitialised C-order array on this place."""
-        sizes = tuple(map(int, shape)) if isinstance(shape, Sequence) else (int(shape),)
+        sizes = _sizes(shape)
         return transfer.allocate(self.backend, self.place, sizes, as_dtype(dtype), self.adapter)
 
     @contextmanager
@@ -76,8 +80,16 @@ class Context:
 
     def copy_from_host(self, array: NDArray[Any]) -> Any:
         """A NumPy array, on this place. Scalars and lists reach a kernel this way."""
-        return transfer.from_host(self.backend, self.place, array)
+        return transfer.from_host(self.backend, self.place, np.asarray(array))
 
     def record(self, kind: str, name: str, **fields: Any) -> None:
         """Add an event on this place to the open traces; see `Backend.record`."""
         self.backend.record(kind, name, device=self.place.device, **fields)
+
+
+def _sizes(shape: Any) -> tuple[int, ...]:
+    # Not `int`, which would cut a size of 2.7 short.
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if sizes and min(sizes) < 0:
+        raise InvalidArgumentError(f"ctx.empty cannot allocate {sizes}. Sizes must be 0 or more.")
+    return sizes

@@ -71,9 +71,13 @@ def list_as(op: str, name: str, values: NDArray[Any], dtype: DType) -> NDArray[A
 
 def read_list(op: str, name: str, values: Any) -> NDArray[Any]:
     """A nested list or tuple of numbers as an array."""
+    problem = None
     try:
         array = np.array(values)
-        problem = None if kind_of(array.dtype) != "?" else "it holds more than 64-bit numbers"
+        if array.dtype == np.float64 and array.size and _holds_only_integers(values):
+            array = _exact_integers(values)
+        if kind_of(array.dtype) == "?":
+            problem = "it holds something other than numbers that fit 64 bits"
     except (TypeError, ValueError, RuntimeError) as error:
         problem = str(error).rstrip(".")
     if problem:
@@ -82,6 +86,21 @@ def read_list(op: str, name: str, values: Any) -> NDArray[Any]:
             "Pass an array, or lists of numbers with equal lengths."
         )
     return array
+
+
+def _holds_only_integers(value: Any) -> bool:
+    if isinstance(value, list | tuple | range):
+        return all(map(_holds_only_integers, value))
+    return isinstance(value, int | np.integer)
+
+
+def _exact_integers(values: Any) -> NDArray[Any]:
+    """NumPy rounds a mix of signed and uint64 integers to float64."""
+    objects = np.array(values, object)
+    numbers = [int(number) for number in objects.ravel()]
+    if min(numbers) < 0 and max(numbers) >= 1 << 63:
+        raise ValueError(f"no integer dtype holds both {min(numbers)} and {max(numbers)}")
+    return np.array(numbers, "int64" if max(numbers) < 1 << 63 else "uint64").reshape(objects.shape)
 
 
 def _require_kind(op: str, name: str, value: object, kind: str, dtype: DType) -> str:

@@ -102,7 +102,7 @@ def _own_array(who: str, data: Any, dtype: DType | None) -> tuple[Any, Backend, 
     (array,), descriptions = describe(who, [adapter.share(data) if adapter else data], None)
     backend, place = common_place(who, descriptions)
     if isinstance(descriptions[0][0], str):
-        return _converted(data, dtype), host_backend(), place
+        return _converted(array if dtype is None else data, dtype), host_backend(), place
     if adapter is not None:
         backend.synchronize(place.device)  # the library's stream is not the backend's
     return array, backend, place
@@ -112,6 +112,8 @@ def _converted(data: Any, dtype: DType | None) -> NDArray[Any]:
     try:
         with np.errstate(over="ignore"):
             return np.array(data, dtype)
+    except MemoryError as error:
+        raise transfer.out_of_memory(Place(HOST), np.shape(data), np.dtype(dtype)) from error
     except (OverflowError, TypeError, ValueError) as error:
         name = "an array" if dtype is None else name_of(dtype)
         raise InvalidArgumentError(

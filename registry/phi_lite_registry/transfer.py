@@ -28,7 +28,7 @@ def allocate(
 ) -> Any:
     # NumPy also refuses an empty array whose other axes overflow.
     if math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-        raise _out_of_memory(place, shape, dtype)
+        raise out_of_memory(place, shape, dtype)
     try:
         array = None if adapter is None else adapter.empty(shape, dtype, place)
         if array is None:
@@ -36,7 +36,7 @@ def allocate(
     except OutOfMemoryError:
         raise
     except MemoryError as error:
-        raise _out_of_memory(place, shape, dtype) from error
+        raise out_of_memory(place, shape, dtype) from error
     if _should_record(backend):
         tracing.record("alloc", "empty", place, _nbytes(shape, dtype))
     return array
@@ -105,7 +105,7 @@ def _fit(
     except OutOfMemoryError:
         raise
     except MemoryError as error:
-        raise _out_of_memory(place, shape, dtype) from error
+        raise out_of_memory(place, shape, dtype) from error
 
 
 def _should_record(backend: Backend) -> bool:
@@ -116,7 +116,7 @@ def _nbytes(shape: tuple[int | None, ...], dtype: DType) -> int:
     return math.prod(size or 0 for size in shape) * dtype.itemsize
 
 
-def _out_of_memory(place: Place, shape: tuple[int | None, ...], dtype: DType) -> OutOfMemoryError:
+def out_of_memory(place: Place, shape: tuple[int | None, ...], dtype: DType) -> OutOfMemoryError:
     return OutOfMemoryError(
         f"{place} cannot allocate {_nbytes(shape, dtype)} bytes, for shape {shape} of "
         f"{name_of(dtype)}. Free some arrays, or work on smaller pieces."

@@ -91,3 +91,30 @@ def test_a_context_allocates_on_its_place_and_names_what_does_not_fit(run, toy):
     for size in 2**50, 2**62:
         with pytest.raises(phi.OutOfMemoryError, match=f"toy:1 cannot allocate {size * 8} bytes"):
             run("op", x, size=size)
+
+
+def test_integers_in_a_list_are_never_rounded():
+    large = 2**63 + 1
+    assert phi.to_tensor([[large], [1]]).tolist() == [[large], [1]]
+    assert phi.scatter_nd(np.zeros(2, "uint64"), [[1], [0]], [large, 1]).tolist() == [1, large]
+    assert phi.gather_nd([[1, 2], [3, 4]], [[np.uint64(1), -1]]).tolist() == [4]
+    assert phi.to_tensor([large, 0.5]).dtype == "float64"
+    with pytest.raises(phi.InvalidArgumentError, match=f"holds both -1 and {large}"):
+        phi.to_tensor([large, -1])
+
+
+def test_a_conversion_that_cannot_fit_names_the_bytes():
+    huge = np.broadcast_to(np.float32(1), (2**50,))
+    with pytest.raises(phi.OutOfMemoryError, match=f"cpu cannot allocate {2**53} bytes"):
+        phi.to_tensor(huge, dtype="float64")
+
+
+def test_a_context_refuses_sizes_that_are_not_counts(toy):
+    phi.register_kernel("op", "toy", "all")(lambda ctx, x: ctx)
+    ctx = phi.run("op", phi.to_tensor([1], "toy"))
+    assert ctx.empty((np.int32(2), 0), "int8").shape == (2, 0)
+    assert ctx.copy_from_host([1, 2]).values.tolist() == [1, 2]
+    with pytest.raises(TypeError, match="'float' object cannot be interpreted as an integer"):
+        ctx.empty(2.7, "int8")
+    with pytest.raises(phi.InvalidArgumentError, match=r"\(-1, 2\). Sizes must be 0 or more"):
+        ctx.empty((-1, 2), "int8")
