@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ class Kernel:
     _contiguous: bool = field(repr=False)
     #: `None` for a function that does not tell, as native ones do not.
     _signature: inspect.Signature | None = field(repr=False, compare=False)
+    _when_signature: inspect.Signature | None = field(repr=False, compare=False)
 
     def __str__(self) -> str:
         label = self.backend if self.variant is None else f"{self.backend}/{self.variant}"
@@ -41,13 +42,30 @@ def input_names(kernel: Kernel) -> tuple[str, ...]:
     return tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)[1:]
 
 
-def call_problem(kernel: Kernel, input_count: int, attr_names: Iterable[str]) -> str | None:
-    """Why the function cannot be called with such arguments, if it cannot."""
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
-        if kernel._signature is not None:
-            kernel._signature.bind(*[None] * (1 + input_count), **dict.fromkeys(attr_names))
+        # A decorator may change the arguments, so its own signature is the one that counts.
+        return inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return None
+
+
+def mismatch(signature: inspect.Signature | None, count: int, names: Iterable[str]) -> str | None:
+    """Why a function cannot take `count` arguments by position and `names` by keyword."""
+    try:
+        if signature is not None:
+            signature.bind(*[None] * count, **dict.fromkeys(names))
     except TypeError as error:
-        return f"the kernel at {kernel.source} takes {kernel._signature}: {error}"
+        return f"takes {signature}: {error}"
+    return None
+
+
+def call_problem(kernel: Kernel, input_count: int, attr_names: Collection[str]) -> str | None:
+    """Why the function or its `when` cannot be called with such arguments, if so."""
+    if problem := mismatch(kernel._signature, 1 + input_count, attr_names):
+        return f"the kernel at {kernel.source} {problem}"
+    if problem := mismatch(kernel._when_signature, input_count, attr_names):
+        return f"the `when` of the kernel at {kernel.source}, which gets no ctx, {problem}"
     return None
 
 

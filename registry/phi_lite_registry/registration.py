@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,15 @@ from .adapter import Adapter
 from .backend import INTERFACE_VERSION, Backend
 from .dtypes import canonical_names
 from .errors import InvalidArgumentError, RegistrationError
-from .kernel import Kernel, call_problem, input_names, is_conditional, same_definition
+from .kernel import (
+    Kernel,
+    call_problem,
+    input_names,
+    is_conditional,
+    mismatch,
+    same_definition,
+    signature_of,
+)
 from .schema import Schema, Tolerance
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -65,7 +74,8 @@ def register_kernel(
             _arg_dtypes=conditions,
             _when=when,
             _contiguous=contiguous,
-            _signature=_signature_of(function),
+            _signature=signature_of(function),
+            _when_signature=None if when is None else signature_of(when),
         )
         with table.lock:
             _require_fit(kernel, table.schemas.get(name))
@@ -119,10 +129,21 @@ def define_op(
     arguments = [*inputs, *(attrs or ())]
     are_distinct = len(set(arguments)) == len(arguments) and all(map(_is_identifier, arguments))
     _require(who, "inputs and attrs", arguments, are_distinct, "distinct names")
+    _require(who, "outputs", outputs, len(set(outputs)) == len(outputs), "distinct names")
+    _require(who, "doc", doc, isinstance(doc, str), "a string")
     _require(who, "key", key, key is None or key in inputs, f"one of {list(inputs)}")
     for label, rule in dict(check=check, infer=infer, gradient=gradient, cases=cases).items():
         _require(who, label, rule, rule is None or callable(rule), "a function or None")
-    is_pair = isinstance(tolerance, tuple) and len(tolerance) == 2
+    for label, rule in ("check", check), ("infer", infer):
+        if rule and (problem := mismatch(signature_of(rule), len(inputs), attrs or ())):
+            raise RegistrationError(
+                f"{who}: {label} gets a spec for each of {list(inputs)} and the attributes "
+                f"{list(attrs or ())} by keyword, but {problem}."
+            )
+    bounds = tolerance if isinstance(tolerance, tuple) else ()
+    is_pair = len(bounds) == 2 and all(
+        isinstance(b, numbers.Real) and float(b) >= 0 for b in bounds
+    )
     is_tolerance = tolerance is None or is_pair or callable(tolerance)
     _require(who, "tolerance", tolerance, is_tolerance, "(rtol, atol), a function or None")
     module, source = _caller()
@@ -268,14 +289,6 @@ def _dtype_names(who: str, dtypes: Any) -> tuple[str, ...]:
         raise RegistrationError(f"{who}: {error}") from None
     _require(who, "dtypes", dtypes, bool(names), "one dtype, several or 'all'")
     return names
-
-
-def _signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    try:
-        # A decorator may change the arguments, so its own signature is the one that counts.
-        return inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):
-        return None
 
 
 def _caller() -> tuple[str, str]:

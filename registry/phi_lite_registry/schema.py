@@ -88,7 +88,11 @@ class Schema:
         self.require_inputs(len(specs))
         checked = list(specs)
         changes = self.check(*specs, **attrs) if self.check else None
-        for name, value in (changes or {}).items():
+        if changes is None:
+            return tuple(specs), attrs
+        if type(changes) is not dict and not isinstance(changes, Mapping):
+            raise self._bad_check(f"{changes!r}. It must raise, or return None or a dict.")
+        for name, value in changes.items():
             if name in attrs:
                 attrs[name] = value
             elif name in self.inputs:
@@ -98,15 +102,17 @@ class Schema:
                     dtype = value if isinstance(value, np.dtype) else as_dtype(value)
                     checked[position] = ArraySpec(shape, dtype, origin, default_dtype)
             else:
-                raise RegistrationError(
-                    f"{self.name}: the check of the schema at {self.source} returned {name!r}, "
-                    f"which is no argument of {self.signature}."
-                )
+                raise self._bad_check(f"{name!r}, which is no argument of {self.signature}.")
         return tuple(checked), attrs
 
     def tolerance_for(self, dtype: DType, attrs: Mapping[str, Any]) -> Tolerance | None:
         """`(rtol, atol)` for a checked call with this key dtype, or `None` for equal bits."""
         return self.tolerance(dtype, **attrs) if callable(self.tolerance) else self.tolerance
+
+    def _bad_check(self, returned: str) -> RegistrationError:
+        return RegistrationError(
+            f"{self.name}: the check of the schema at {self.source} returned {returned}"
+        )
 
     def _misuse(self, problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(f"{self.name}: {problem} Call it as {self.signature}.")

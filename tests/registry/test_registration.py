@@ -153,3 +153,37 @@ def test_a_malformed_schema_is_refused(arguments, message):
     phi.register_kernel("two_inputs", "cpu", "all")(lambda ctx, x, y: x)
     with pytest.raises(phi.RegistrationError, match=message):
         phi.define_op(**{"name": "op", "inputs": ["x"], **arguments})
+
+
+def test_a_condition_that_cannot_take_the_attributes_is_refused():
+    register = phi.register_kernel("count_nonzero", "cpu", "all", when=lambda x: True)
+    with pytest.raises(phi.RegistrationError, match=r"`when` of the kernel.*takes \(x\).*'axis'"):
+        register(lambda ctx, x, axis: None)
+    assert phi.count_nonzero([0, 1]) == 1
+    phi.register_kernel("op", "cpu", "all", when=lambda x: True)(lambda ctx, x, k=1: k)
+    with pytest.raises(phi.InvalidArgumentError, match=r"`when` of the kernel.*'k'"):
+        phi.run("op", [1], k=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"attrs": {"k": 1}, "check": lambda x: None}, r"check gets .* but takes \(x\).*'k'"),
+        ({"infer": lambda x, y: None}, r"infer gets .* but takes \(x, y\)"),
+        ({"outputs": ["a", "a"]}, "outputs must be distinct"),
+        ({"tolerance": ("a", 0)}, "tolerance must be"),
+        ({"tolerance": (0, -1)}, "tolerance must be"),
+        ({"doc": None}, "doc must be a string"),
+    ],
+)
+def test_a_schema_that_could_not_work_is_refused(arguments, message):
+    with pytest.raises(phi.RegistrationError, match=message):
+        phi.define_op("op", inputs=["x"], **arguments)
+
+
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_check_is_no_predicate(run, verdict):
+    phi.define_op("op", inputs=["x"], check=lambda x: verdict)
+    phi.register_kernel("op", "cpu", "all")(lambda ctx, x: x)
+    with pytest.raises(phi.RegistrationError, match=f"returned {verdict}. It must raise"):
+        run("op", [1])
