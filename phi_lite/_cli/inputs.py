@@ -18,13 +18,17 @@ from . import array_files, literals
 from .array_files import HostArray
 
 
-def read_attributes(words: Sequence[str]) -> dict[str, Any]:
+def read_attributes(words: Sequence[str], schema: Schema | None) -> dict[str, Any]:
     attrs: dict[str, Any] = {}
     for word in words:
         name, equals, value = word.partition("=")
         if not (equals and name.strip().isidentifier() and value):
             raise phi.InvalidArgumentError(
                 f"--attr takes NAME=VALUE, such as size=4 or mode=clip, not {word!r}."
+            )
+        if schema and name.strip() in schema.inputs:
+            raise phi.InvalidArgumentError(
+                f"--attr {name} names an input of {schema.signature}. Pass it by position."
             )
         if name.strip() in attrs:
             raise phi.InvalidArgumentError(f"--attr {name} is given twice. Keep one.")
@@ -46,8 +50,11 @@ def read_inputs(
         if is_flexible and position != key:
             inputs.append(value)
             continue
+        is_among_numbers = all(map(_has_no_dtype, values[key:]))
+        if is_flexible and is_among_numbers and not isinstance(value, list):
+            wanted = literals.default_dtype(values[key:])
         array = _as_array(word, value, wanted)
-        if is_flexible and not array.ndim and not all(map(_has_no_dtype, values[key:])):
+        if is_flexible and not array.ndim and not is_among_numbers:
             inputs.append(array[()])
         else:
             inputs.append(phi.to_tensor(array, place))

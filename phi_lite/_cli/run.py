@@ -52,7 +52,7 @@ def main(args: argparse.Namespace) -> int:
     require_op(args.op)
     schema = table.schemas.get(args.op)
     dtype = None if args.dtype is None else canonical_name(args.dtype)
-    attrs = read_attributes(args.attr)
+    attrs = read_attributes(args.attr, schema)
     inputs = read_inputs(args.inputs, schema, place, dtype)
 
     with phi.trace() as trace:

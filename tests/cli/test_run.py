@@ -115,3 +115,16 @@ def test_it_runs_and_traces_on_cuda(cli):
     assert "modelled" not in cli.words(
         "run masked_select '[1,2]' '[true,false]' --place gpu --trace"
     )
+
+
+@pytest.mark.parametrize("place", ["cpu", "xpu"])
+def test_two_bare_numbers_meet_in_either_order(cli, place):
+    line = f"where --place {place} '[true,false]'"
+    assert results(cli, f"{line} 1 2.5") == [("float32", [1, 2.5])]
+    assert results(cli, f"{line} 2.5 1") == [("float32", [2.5, 1])]
+    assert results(cli, f"{line} 1 {2**40}") == [("int64", [1, 2**40])]
+
+
+def test_an_input_cannot_pass_as_an_attribute(cli):
+    message = cli.mistake("run where_index --attr condition=1 --place xpu")
+    assert "--attr condition names an input of where_index(condition)" in message
