@@ -89,6 +89,15 @@ class Context(phi.Context):
         finally:
             scope._close()
 
+    def copy_to_host(self, array: Array) -> HostArray:
+        """The values of a device array; waits for the device."""
+        if not self.backend.owns(array):
+            raise phi.InvalidArgumentError(
+                f"ctx.copy_to_host takes an XPU array, not {type(array).__name__}. "
+                "Pass one that a routine wrote to."
+            )
+        return super().copy_to_host(array)
+
     @contextmanager
     def activate(self) -> Iterator[None]:
         try:
@@ -135,6 +144,11 @@ class XpuBackend(phi.Backend):
         return Array(self.stream(device).memory.allocate(shape, dtype, "gm"))
 
     def from_host(self, array: HostArray, device: int) -> Array:
+        if array.dtype.hasobject:
+            raise phi.InvalidArgumentError(
+                "An array of Python objects points to host memory, which the device cannot read. "
+                "Copy an array of numbers."
+            )
         result = self.empty(array.shape, array.dtype, device)
         self.stream(device).copy_from_host(result._allocation, array)
         return result

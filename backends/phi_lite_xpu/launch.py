@@ -89,6 +89,7 @@ class Pointer:
 
     def __init__(self, allocation: Allocation, launch: Launch) -> None:
         self.shape, self.size, self.dtype = allocation.shape, allocation.size, allocation.dtype
+        self.ndim = len(self.shape)
         self._allocation = allocation
         self._launch = launch
 
@@ -105,6 +106,9 @@ class Pointer:
         raise TypeError("a pointer is not its values. Read them with pointer[:] or pointer[0].")
 
     __array__ = __iter__ = __bool__ = __eq__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __index__ = __neg__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse
 
     def _checked(self, verb: str, key: Any) -> Offsets:
         allocation = self._allocation

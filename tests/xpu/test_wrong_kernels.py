@@ -264,3 +264,31 @@ def test_an_own_routine_validates_and_takes_injected_faults(run_kernel):
             return head(ctx.stream, x, 1), head(ctx.stream, x, 3), head(ctx.stream, x, n=2)
 
     assert run_kernel(kernel) == (4, 3, 0)
+
+
+@pytest.mark.parametrize("use", [lambda p: p * 2, lambda p: 1 - p, lambda p: p > 0, range])
+def test_a_pointer_in_arithmetic_says_how_to_read_it(run_kernel, use):
+    @xpu.routine
+    def forgetful(x):
+        assert x.ndim == 1
+        use(x)
+
+    def kernel(ctx, x):
+        xpu.check(forgetful(ctx.stream, x))
+        ctx.stream.synchronize()
+
+    with pytest.raises(phi.DeviceError, match=r"Read them with pointer\[:\]"):
+        run_kernel(kernel)
+
+
+def test_copies_refuse_what_the_link_cannot_carry(run_kernel):
+    def copies_a_status(ctx, x):
+        ctx.copy_to_host(0)
+
+    def copies_objects(ctx, x):
+        ctx.copy_from_host(np.array([{}]))
+
+    with pytest.raises(phi.InvalidArgumentError, match="takes an XPU array, not int"):
+        run_kernel(copies_a_status)
+    with pytest.raises(phi.InvalidArgumentError, match="Python objects points to host memory"):
+        run_kernel(copies_objects)
