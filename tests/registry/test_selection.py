@@ -12,7 +12,7 @@ def answering(answer, dtypes="float32", **arguments):
     phi.register_kernel("op", "cpu", dtypes, **arguments)(lambda ctx, x, mask=None, **_: answer)
 
 
-@pytest.mark.parametrize("priorities", itertools.permutations([-1, 0, 5]))
+@pytest.mark.parametrize("priorities", [*itertools.permutations([-1, 0, 5])])
 def test_the_highest_priority_wins_in_any_order(run, priorities):
     for priority in priorities:
         answering(priority, priority=priority)
