@@ -145,3 +145,9 @@ def test_a_check_that_names_no_argument_is_the_schemas_fault(run):
     phi.define_op("op", inputs=["x"], check=lambda x: {"y": "int8"})
     with pytest.raises(phi.RegistrationError, match=r"check .* returned 'y'"):
         run("op", X)
+
+
+def test_the_reference_gathers_without_copying_all_of_x(run):
+    table = np.broadcast_to(np.array([[1, 2], [3, 4]], "int8"), (2**25, 2**25, 2, 2))
+    with phi.options(variant="reference"):
+        assert run("gather_nd", table, [[7, -1, 1], [0, 0, 0]]).tolist() == [[3, 4], [1, 2]]

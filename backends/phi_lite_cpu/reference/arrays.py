@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,15 @@ def broadcast_shape(*arrays: Array) -> tuple[int, ...]:
     """Like `np.broadcast_shapes`, which stops at rank 32."""
     axes = itertools.zip_longest(*(reversed(array.shape) for array in arrays), fillvalue=1)
     return tuple(0 if 0 in sizes else max(sizes) for sizes in axes)[::-1]
+
+
+def coordinates_of(positions: Array, shape: Sequence[int]) -> list[Array]:
+    """Like `np.unravel_index`, which refuses rank 0 and an empty shape."""
+    columns = []
+    for size in reversed(shape):
+        positions, column = np.divmod(positions, size)
+        columns.append(column)
+    return columns[::-1]
 
 
 def flat(ctx: phi.Context, x: Array, shape: tuple[int, ...]) -> Array:

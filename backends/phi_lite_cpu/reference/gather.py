@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 import phi_lite as phi
 
 from ..backend import Array
-from .arrays import bits, filled, flat, reference_kernel
+from .arrays import bits, coordinates_of, filled, flat, reference_kernel
 
 _REDUCERS = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -45,8 +46,12 @@ def gather_nd(
     indexed = batch_dims + index.shape[-1]
     out = filled(ctx, index.shape[:-1] + x.shape[indexed:], fill_value)
     is_valid, rows = _rows_at("gather_nd", ctx, x, index, batch_dims, mode)
-    table = _as_rows(flat(ctx, x, x.shape), x.shape, indexed)
-    bits(_as_rows(out, out.shape, index.ndim - 1))[is_valid] = bits(table)[rows]
+    if out.size and rows.size:
+        # Read `x` as it lies. Without its axes of size 1, NumPy can index it at any rank.
+        sizes = [size for size in x.shape[:indexed] if size != 1]
+        key: Any = (*coordinates_of(rows, sizes), ...)
+        table = _as_rows(out, out.shape, index.ndim - 1)
+        bits(table)[is_valid] = bits(x).squeeze()[key].reshape(-1, table.shape[1])
     return out
 
 

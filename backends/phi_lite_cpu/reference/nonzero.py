@@ -7,12 +7,12 @@ import numpy as np
 import phi_lite as phi
 
 from ..backend import Array
-from .arrays import reference_kernel, truth
+from .arrays import coordinates_of, reference_kernel, truth
 
 
 def _write_coordinates(out: Array, positions: Array, shape: tuple[int, ...]) -> None:
-    for axis in reversed(range(len(shape))):
-        positions, out[:, axis] = np.divmod(positions, shape[axis])
+    for axis, column in enumerate(coordinates_of(positions, shape)):
+        out[:, axis] = column
 
 
 @reference_kernel
