@@ -14,6 +14,7 @@ from phi_lite_registry.explanation import kernels
 from phi_lite_registry.kernel import Kernel
 from phi_lite_registry.place import HOST, Place
 from phi_lite_registry.tensors import find_backend, resolve_place
+from phi_lite_registry.verification import REFERENCE
 
 from ._case import Case
 from ._cases import cases_for, large_cases_for
@@ -26,6 +27,8 @@ from ._report import Failure, Report, Result
 _QUICK_STRIDE = 12
 #: Enough to show that arrays survive the trip to the host and back.
 _FALLBACK_CASES = 6
+#: The slow kinds of case, which show nothing when the reference is compared with itself.
+_SIZES = ("block edges", "row lengths", "threads")
 
 
 class Unit(NamedTuple):
@@ -141,6 +144,8 @@ def _verdicts(
         cases = itertools.islice(cases, _FALLBACK_CASES)
     elif settings.quick:
         cases = _share_of(cases, trial.kernel.dtypes, dtype)
+    if trial.kernel is not None and trial.kernel.variant == REFERENCE and trial.device.is_host:
+        cases = (case for case in cases if case.expected is not None or case.kind not in _SIZES)
     if settings.large and is_first_dtype:
         cases = itertools.chain(cases, large_cases_for(trial.op, dtype))
     has_passed = False

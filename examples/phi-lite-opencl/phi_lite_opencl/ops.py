@@ -102,8 +102,8 @@ def gather_nd(
             raise _first_bad_index(ctx.copy_to_host(index), x.shape, batch_dims, mode)
         within = runtime.view_table(0, slice_shape, strides[indexed.stop :])
         fill = np.asarray(fill_value).tobytes()
-        arguments = x, starts, math.prod(slice_shape), within, fill, out
-        _launch(ctx, "copy_slices", x, out.size, *arguments)
+        slices = starts, math.prod(slice_shape), within
+        _launch(ctx, "copy_slices", x, out.size, x, *slices, fill, out)
     return out
 
 
