@@ -88,6 +88,7 @@ def view_of(producer: Any) -> Any:
     from .capsules import relabel_bfloat16
 
     kind, device = (int(part or 0) for part in producer.__dlpack_device__())  # Paddle's is None
+    consumer: Any
     if kind in _HOST_DEVICES:
         consumer, stream = np, None
     elif kind in _CUDA_DEVICES:
@@ -121,7 +122,7 @@ def settled(result: Any) -> Any:
     The wait also keeps the library from reusing an input that a kernel still reads.
     """
     if isinstance(result, np.ndarray | np.generic):
-        return np.require(result, requirements="CAW")
+        return np.require(np.asarray(result), requirements=["C", "A", "W"])
     with result.device:
         result = result if result.flags.c_contiguous else result.copy()
         load_cupy().cuda.get_current_stream().synchronize()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -25,11 +24,17 @@ Mode: TypeAlias = Literal["raise", "clip", "fill"]
 
 
 def runner() -> Callable[..., Any]:
-    """The `run` for the typed functions to call. torch.compile cannot read the native one."""
-    compiler = sys.modules.get("torch.compiler")
-    # The attribute is missing while another thread is still importing torch.
-    if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():  # type: ignore[union-attr]
-        from phi_lite._adapters.pytorch.compiling import traceable_run
-
-        return traceable_run
+    """The `run` for the typed functions to call."""
     return run
+
+
+def _compiling_runner() -> Callable[..., Any]:
+    from phi_lite._adapters.pytorch.compiling import traceable_run
+
+    return traceable_run
+
+
+# torch.compile cannot read the native `run`. It reads this function in place of `runner`, so eager
+# calls pay nothing. A look for torch in `sys.modules` would not do: the compiler then walks that
+# dict while its own imports change it.
+runner._torchdynamo_inline = _compiling_runner  # type: ignore[attr-defined]

@@ -96,11 +96,22 @@ def masked_scatter_gradient(call: ForwardCall) -> Backward:
         elif call.needs[0]:  # the places past the end of source kept x
             dx = run("masked_scatter", dout, mask, _zeros(call, shape, dout), exact=False)
         if call.needs[2]:
-            values, _ = run("masked_select_static", dout, mask, size=math.prod(shape))
-            dsource = call.xp.reshape(values, shape)
+            dsource = call.xp.reshape(_selected(call, dout, mask, shape), shape)
         return dx, None, dsource
 
     return backward
+
+
+def _selected(call: ForwardCall, dout: Any, mask: Any, shape: tuple[int, ...]) -> Any:
+    """What `mask` selects of `dout`, cut or padded to as many elements as `shape` has."""
+    if mask.ndim > 1 and len(shape) > 1:
+        sizes = mask.shape[-1], shape[-1], dout.shape[-1]
+        # A mask of whole rows need not be read for each element. Symbols may not be compared.
+        if all(type(size) is int for size in sizes) and sizes[:2] == (1, sizes[2]):
+            rows = call.xp.broadcast_to(mask[..., 0], dout.shape[:-1])
+            index, _ = run("where_index_static", rows, size=math.prod(shape[:-1]))
+            return run("gather_nd", dout, index, mode="fill")
+    return run("masked_select_static", dout, mask, size=math.prod(shape))[0]
 
 
 def gather_nd_gradient(call: ForwardCall) -> Backward:

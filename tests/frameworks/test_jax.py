@@ -59,7 +59,8 @@ def test_indices_and_numbers_follow_x64(target):
 
 
 def test_what_may_not_fit_32_bits_is_refused():
-    mask, column = jnp.zeros(1 << 16, bool), jnp.zeros((1 << 15, 1))
+    host = jax.devices("cpu")[0]
+    mask, column = jnp.zeros(1 << 16, bool, device=host), jnp.zeros((1 << 15, 1), device=host)
     for call in (
         lambda: phi.masked_select_static(column, mask, size=1),
         lambda: phi.where_index_static(mask, size=1, fill_value=2**31),

@@ -42,6 +42,12 @@ def test_tensors_that_no_kernel_can_read():
     for x in paddle.ones([2, 2]).to_sparse_coo(2), cleared:
         with pytest.raises(phi.InvalidArgumentError, match="sparse, distributed or holds no data"):
             phi.count_nonzero(x)
-    static = paddle.jit.to_static(lambda x: phi.count_nonzero(x), full_graph=True)
-    with pytest.raises(Exception, match="static Paddle graph"):
-        static(paddle.ones([2]))
+
+
+def test_a_static_graph_is_refused():
+    paddle.enable_static()
+    try:
+        with pytest.raises(phi.InvalidArgumentError, match="static Paddle graph"):
+            phi.count_nonzero(paddle.static.data("x", [2]))
+    finally:
+        paddle.disable_static()

@@ -1,6 +1,7 @@
 import math
 
 import pytest
+from support.processes import run_python
 from support.torch_calls import CALLS, define_scale, leaves, mask, on, results_and_gradients, torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -84,6 +85,18 @@ def test_graph_breaks_keep_results_and_gradients():
     assert_same(compiled(chain, fullgraph=False), plain_chain, leaves([(5, 3)], "cpu"))
     bare = compiled(lambda x: phi.run("where", mask(x), x, 0) * 2, fullgraph=False)
     assert_same(bare, lambda x: x * mask(x) * 2, leaves([(3, 4)], "cpu"))
+
+
+def test_compiling_may_come_before_any_other_call():
+    run_python("""
+        import numpy as np, torch, phi_lite as phi
+        x = torch.tensor([0.0, 2.0])
+        bare = torch.compile(lambda x: phi.run("where_index", x) + 1, backend="aot_eager")
+        assert bare(x).tolist() == [[2]]
+        whole = torch.compile(lambda x: phi.where_index(x), fullgraph=True, backend="aot_eager")
+        assert whole(x).tolist() == [[1]]
+        assert type(torch.compile(phi.where_index, backend="aot_eager")(x.numpy())) is np.ndarray
+    """)
 
 
 def test_a_changing_number_is_not_frozen():

@@ -128,8 +128,7 @@ def test_tensors_that_no_kernel_can_read(make, message):
 
 @pytest.mark.parametrize("name", ["mps", "xpu"])
 def test_other_devices_are_refused(name):
-    mode = torch._subclasses.FakeTensorMode()
-    x = torch._subclasses.FakeTensor(mode, torch.ones(2, device="meta"), torch.device(name, 0))
+    x = torch.ones(2).as_subclass(type("Away", (torch.Tensor,), {"device": torch.device(name)}))
     with pytest.raises(phi.InvalidArgumentError, match=f"PyTorch's {name} device"):
         phi.count_nonzero(x)
 

@@ -96,6 +96,11 @@ CALLS = {
         lambda x, s: phi.masked_scatter(x, mask(x), s, exact=False),
         short_scatter,
     ),
+    "masked_scatter-rows": (
+        [(2, 4, 2), (7, 2)],
+        lambda x, s: phi.masked_scatter(x, mask(x)[:1, :, None], s, exact=False),
+        lambda x, s: x.masked_scatter(mask(x)[:1, :, None], s),
+    ),
     "gather_nd": (
         [(3, 4, 2)],
         lambda x: phi.gather_nd(x, [[0, 1], [-1, 2], [0, 1]]),

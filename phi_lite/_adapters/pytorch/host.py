@@ -64,7 +64,7 @@ def plain_views(inputs: Sequence[Any], may_need_gradient: bool, may_be_numbers: 
                 views.append(_from_dlpack(capsule).view(numpy_dtype(torch.bfloat16)))
             else:
                 return None
-    except RuntimeError:
+    except (BufferError, RuntimeError):
         return None  # `readable` will say why
     return views
 
