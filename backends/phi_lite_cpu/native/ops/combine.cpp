@@ -24,7 +24,8 @@ struct Extreme {
   template <class T>
   static T apply(T old, T update) {
     // A NaN in `old` fails the comparison and so stays.
-    return (kMax ? update > old : update < old) | (update != update) ? update : old;
+    const bool wins = (kMax ? update > old : update < old) | (update != update);
+    return wins ? update : old;
   }
 };
 

@@ -10,6 +10,19 @@
 namespace phi {
 namespace {
 
+// Where the set bits of each 4-bit mask are.
+constexpr struct Nibbles {
+  alignas(16) int64_t offsets[16][4] = {};
+
+  constexpr Nibbles() {
+    for (int mask = 0; mask < 16; ++mask) {
+      for (int bit = 0, next = 0; bit < 4; ++bit) {
+        if (mask >> bit & 1) offsets[mask][next++] = bit;
+      }
+    }
+  }
+} kNibbles;
+
 struct Portable {
   static constexpr const char* kName = "portable";
   static constexpr int kVectorBytes = 16;
@@ -97,13 +110,15 @@ struct Portable {
   static PHI_INLINE bool nearly_full(uint64_t word) { return popcount(word) >= 60; }
 
   static PHI_INLINE void positions(uint64_t word, int64_t first, int64_t* to) {
-    if (!nearly_full(word)) return Scalar::positions(word, first, to);
-    for (int group = 0; group < 8; ++group, word >>= 8, first += 8) {
-      if ((word & 0xff) == 0xff) {
-        for (int i = 0; i < 8; ++i) *to++ = first + i;
-      } else {
-        for (int i = 0; i < 8; to += word >> i++ & 1) *to = first + i;
-      }
+    if (popcount(word) < 8) return Scalar::positions(word, first, to);
+    typedef int64_t Pair __attribute__((vector_size(16)));
+    Pair base = {first, first};
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; ++i, word >>= 4, base += 4) {
+      const int64_t* offsets = kNibbles.offsets[word & 15];
+      store(to, base + load<Pair>(offsets));
+      store(to + 2, base + load<Pair>(offsets + 2));
+      to += 0x4332322132212110 >> 4 * (word & 15) & 15;  // The popcounts of 15 down to 0.
     }
   }
 
