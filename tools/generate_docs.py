@@ -50,12 +50,11 @@ def entry(name: str, value: Any) -> str:
     members = []
     for member, attribute in vars(value).items():
         function = getattr(attribute, "__func__", attribute)
-        if not member.startswith("_") and (
-            inspect.isfunction(function) or type(function) is property
-        ):
+        is_public = member in getattr(value, "__all__", [member]) and not member.startswith("_")
+        if is_public and (inspect.isfunction(function) or type(function) is property):
             shown = member if type(function) is property else signature(member, function)
             summary = (inspect.getdoc(function) or "").split("\n\n")[0].replace("\n", " ")
-            members.append(f"- `{shown}`: {summary}")
+            members.append(f"- `{shown}`: {summary}".removesuffix(": "))
     own = [*getattr(value, "__annotations__", {})]
     fields = ", ".join(f"`{field}`" for field in own if not field.startswith("_"))
     parts = [f"### `{name}`", doc, fields and f"Attributes: {fields}.", "\n".join(members)]
@@ -64,14 +63,15 @@ def entry(name: str, value: Any) -> str:
 
 def as_markdown(doc: str) -> str:
     """Turn a docstring's `Args:` block into a list."""
-    text, _, arguments = doc.partition("Args:\n")
+    text, _, rest = doc.partition("Args:\n")
+    arguments, gap, ending = rest.partition("\n\n")
     lines = [
         f"  {line.strip()}"
         if line.startswith(" " * 8)
         else "- `" + line.strip().replace(":", "`:", 1)
         for line in arguments.splitlines()
     ]
-    return text + "\n".join(lines)
+    return text + "\n".join(lines) + gap + ending
 
 
 def api_page() -> str:

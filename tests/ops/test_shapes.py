@@ -39,7 +39,7 @@ def call_of(op, shape, rng):
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda s: f"rank{len(s)}{'-empty' * (0 in s)}")
 def test_every_op_at_each_rank(target, shape):
     if target.backend == "dask" and len(shape) > 32:
-        pytest.skip("Dask's own routines stop at rank 32")
+        pytest.skip("Dask cannot rechunk past rank 32")
     rng = np.random.default_rng(len(shape))
     for op in filter(target.has, OPS):
         if shape or op != "where_index_static":
