@@ -53,10 +53,12 @@ class TorchAdapter(Adapter):
     def call(
         self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
     ) -> Any:
-        return self._calls.call(op, inputs, attrs, proceed)
+        from .calls import call
+
+        self.call = call  # type: ignore[method-assign]  # later calls skip this frame
+        return call(op, inputs, attrs, proceed)
 
     # Not `import` in each method, which would cost a small call a tenth of its time.
-    _calls: Any = cached_property(lambda self: importlib.import_module(".calls", __name__))
     _cuda: Any = cached_property(lambda self: importlib.import_module(".cuda", __name__))
     _host: Any = cached_property(lambda self: importlib.import_module(".host", __name__))
     _tensors: Any = cached_property(lambda self: importlib.import_module(".tensors", __name__))

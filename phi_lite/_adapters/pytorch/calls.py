@@ -29,12 +29,9 @@ def call(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proce
     is_watched = _len_torch_dispatch_stack() or _is_tracing()
     if is_watched or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
         _require_servable(op, inputs)
-    else:
-        # A number beside an array takes its dtype, so torch's default dtype has no say.
-        has_array = op == "where" and Tensor in map(type, inputs[1:])
-        if views := plain_views(inputs, False, has_array):
-            result = run(op, *views, **attrs)
-            return tensor_of(result) if type(result) is ndarray else map_outputs(tensor_of, result)
+    elif views := plain_views(op, inputs):
+        result = run(op, *views, **attrs)
+        return tensor_of(result) if type(result) is ndarray else map_outputs(tensor_of, result)
     needs_gradient = False
     for value in inputs:
         if type(value) is not Tensor:

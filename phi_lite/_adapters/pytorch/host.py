@@ -32,13 +32,14 @@ _from_dlpack, _from_numpy = np.from_dlpack, torch.from_numpy
 
 def view_of(tensor: Any) -> Any:
     """A read-only view for one call. `tensor.numpy()` would forbid resizing it ever after."""
-    views = plain_views((tensor,), True, False)
+    views = plain_views(None, (tensor,))
     return views[0] if views else _converted(tensor, _exported)
 
 
-def plain_views(inputs: Sequence[Any], may_need_gradient: bool, may_be_numbers: bool) -> Any:
+def plain_views(op: str | None, inputs: Sequence[Any]) -> Any:
     """A list of views if all inputs are ordinary CPU tensors, else `None`.
 
+    The inputs of an op must also need no gradient.
     This loop is most of a small call's time, so it calls no helper.
     """
     views = []
@@ -46,12 +47,14 @@ def plain_views(inputs: Sequence[Any], may_need_gradient: bool, may_be_numbers: 
     try:
         for value in inputs:
             if type(value) not in PLAIN_TYPES:
-                if not may_be_numbers or type(value) not in _NUMBERS:
+                # A number beside an array takes its dtype, so torch's default has no say.
+                is_number = type(value) in _NUMBERS
+                if not (is_number and op == "where" and torch.Tensor in map(type, inputs[1:])):
                     return None
                 views.append(value)
             elif (
                 not value.is_cpu
-                or (value.requires_grad and not may_need_gradient and torch.is_grad_enabled())
+                or (value.requires_grad and op is not None and torch.is_grad_enabled())
                 or value.is_neg()
                 or not value.data_ptr()
             ):
