@@ -95,7 +95,7 @@ class JaxAdapter(Adapter):
         self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]
     ) -> None:
         """Refuse by shape, so that whether a call works does not depend on its data."""
-        if math.prod(getattr(value, "size", 1) for value in inputs) <= _INT32_MAX:
+        if math.prod(size for one in inputs for size in getattr(one, "shape", ())) <= _INT32_MAX:
             return
         call = plan_for(op, unwrap(op, self, inputs)[0], attrs, self)[0].call
         shapes: list[Any] = [spec.shape for spec in call.specs]

@@ -104,6 +104,6 @@ def test_several_devices():
 def test_libraries_do_not_mix():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     with pytest.raises(phi.InvalidArgumentError, match="mask is a torch array, in a call on jax"):
-        phi.masked_select(jnp.ones(1), torch.tensor([True]))
+        phi.masked_select_static(jnp.ones(1), torch.tensor([True]), size=1)
     with pytest.raises(phi.InvalidArgumentError, match="mask is a jax array, in a call on torch"):
         phi.masked_select(torch.ones(1), jnp.array([True]))
