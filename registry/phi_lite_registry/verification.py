@@ -11,7 +11,7 @@ from . import selection, tracing, transfer
 from .call import Call
 from .comparison import error_difference, first_difference
 from .context import Context
-from .errors import InvalidArgumentError, OutOfRangeError, VerificationError
+from .errors import InvalidArgumentError, OutOfRangeError, PhiError, VerificationError
 from .kernel import Kernel
 from .operands import host_backend, input_name
 from .options import overriding
@@ -44,7 +44,7 @@ def run_verified(kernel: Kernel, ctx: Context, call: Call, arrays: Sequence[Any]
             raise VerificationError(
                 f"{call.op}: {problem}.\n  kernel:    {kernel}\n  reference: {reference}\n"
                 f"  inputs:    {inputs} on {call.place}"
-            )
+            ) from (actual if isinstance(actual, Exception) else None)
     if isinstance(actual, Exception):
         raise actual
     return actual
@@ -56,13 +56,18 @@ def _run_reference(reference: Kernel, ctx: Context, arrays: Sequence[Any], call:
     with tracing.paused(), overriding({"verify": False}):
         if reference._contiguous:
             arrays = [transfer.contiguous(host, host_ctx.place, array) for array in arrays]
-        return _outcome(reference, host_ctx, arrays, call)
+        try:
+            return reference._function(host_ctx, *arrays, **call.attrs)
+        except _DATA_ERRORS as error:
+            return error
 
 
 def _outcome(kernel: Kernel, ctx: Context, arrays: Sequence[Any], call: Call) -> Any:
     try:
         return kernel._function(ctx, *arrays, **call.attrs)
-    except _DATA_ERRORS as error:
+    except Exception as error:
+        if isinstance(error, PhiError | MemoryError) and not isinstance(error, _DATA_ERRORS):
+            raise  # about the machine, on which the reference has no say
         return error
 
 
@@ -102,6 +107,8 @@ def _compare(ctx: Context, call: Call, actual: Any, expected: Any) -> str | None
         name = "the result" if len(outputs) == 1 else f"output {position}"
         if not (output is None or call.backend.name == HOST or call.backend.owns(output)):
             return f"{name} is a {type(output).__name__}, not an array of {call.place}"
+        if output is not None and (device := call.backend.device_of(output)) != call.place.device:
+            return f"{name} is on device {device}, not on {call.place}"
         with tracing.paused():
             got = None if output is None else np.asarray(ctx.copy_to_host(output))
         wanted = None if reference is None else np.asarray(reference)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support.processes import run_python
+from support.toy import ToyBackend
 
 import phi_lite as phi
 from phi_lite_registry.comparison import first_difference
@@ -106,6 +107,33 @@ def test_a_host_array_from_a_device_kernel_is_a_difference(lab):
     phi.register_kernel("where_index", "lab", "float32")(lambda ctx, x: np.argwhere(x.memory))
     with pytest.raises(phi.VerificationError, match="is a ndarray, not an array of lab:0"):
         verified("where_index", X)
+
+
+def test_a_result_on_another_device_is_a_difference(sandbox):
+    phi.register_backend(ToyBackend())
+
+    @phi.register_kernel("where_index", "toy", "float32")
+    def always_on_the_first(ctx, x):
+        return phi.to_tensor(np.argwhere(x.values), "toy:0")
+
+    with phi.options(verify=True), pytest.raises(phi.VerificationError, match="0, not on toy:1"):
+        phi.where_index(phi.to_tensor(X, "toy:1"))
+
+
+@pytest.mark.parametrize("index", [[1], [2]])
+def test_a_stray_error_is_a_difference_and_stays_as_its_cause(lab, index):
+    stray = IndexError("a program may catch this")
+    lab.plant("gather_nd")(raises(stray))
+    with pytest.raises(phi.VerificationError, match="the kernel raised IndexError") as caught:
+        verified("gather_nd", X, index)
+    assert caught.value.__cause__ is stray
+
+
+@pytest.mark.parametrize("error", [phi.DeviceError("lost", 7), MemoryError()])
+def test_trouble_with_the_machine_is_no_difference(lab, error):
+    lab.plant("gather_nd")(raises(error))
+    with pytest.raises(type(error)):
+        verified("gather_nd", X, [1])
 
 
 def test_an_output_that_should_be_none_is_a_difference(lab):
