@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import mmap
+import traceback
 import tracemalloc
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
@@ -29,6 +32,8 @@ from ._layouts import Array, Device, Placed
 _COMMON_RANK = 6
 #: What an allocator may add to a result, for alignment or the last vector store.
 _SLACK_BYTES = 4096
+#: An error's frames in these packages are not where a backend's author should look.
+_BYSTANDERS = ("phi_lite", "phi_lite_registry", "numpy")
 
 
 class Verdict(NamedTuple):
@@ -47,6 +52,42 @@ class Trial(NamedTuple):
 
 
 def judge(trial: Trial, case: Case) -> Verdict:
+    verdict = _judge_call(trial, case)
+    if verdict.status == "failed" and (problem := _bad_copy(trial, case)):
+        return Verdict("failed", problem, "upload")
+    return verdict
+
+
+def _bad_copy(trial: Trial, case: Case) -> str | None:
+    """What the backend does to an input with no kernel involved, which would get the blame."""
+    for position, value in enumerate(case.inputs):
+        if not isinstance(value, np.ndarray) or trial.device.is_host or is_huge(case):
+            continue
+        name = input_name(trial.op, position)
+        try:
+            placed = trial.device.put(value)
+            index = trial.device.backend.device_of(placed.storage)
+            difference = first_difference(to_numpy(placed.storage), placed.original)
+        except Exception:  # the call met it too, and has said so
+            return None
+        if index != trial.device.place.device:
+            return f"after from_host to {trial.device.place}, device_of({name}) is {index}"
+        if difference:
+            return f"after from_host and to_host alone, {name} {difference}"
+    return None
+
+
+def _origin(error: Exception) -> str:
+    """The innermost line of a backend that the error came through."""
+    lines = [
+        f", from {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _BYSTANDERS
+    ]
+    return lines[-1] if lines else ""
+
+
+def _judge_call(trial: Trial, case: Case) -> Verdict:
     with overriding({"kernel": None, "variant": None, "verify": False, "fallback": "allow"}):
         try:
             tolerance = _tolerance(trial.op, case)
@@ -65,7 +106,8 @@ def judge(trial: Trial, case: Case) -> Verdict:
                 not trial.kernel and isinstance(error, PhiError)
             ):
                 return Verdict("skipped", str(error))
-            return Verdict("failed", f"moving the inputs to the device raised {error!r}", "upload")
+            problem = f"moving the inputs to the device raised {error!r}{_origin(error)}"
+            return Verdict("failed", problem, "upload")
         inputs = [p.view if p else value for p, value in zip(placed, case.inputs, strict=True)]
         with overriding({"kernel": trial.kernel}):
             try:
@@ -77,7 +119,8 @@ def judge(trial: Trial, case: Case) -> Verdict:
                 is_missing = isinstance(error, KernelNotFoundError)
                 if is_missing and explain(trial.op, *inputs, **case.attrs).kernel is None:
                     return Verdict("declined")
-                return Verdict("failed", f"the call raised {error!r}", type(error).__name__)
+                problem = f"the call raised {error!r}{_origin(error)}"
+                return Verdict("failed", problem, type(error).__name__)
     return Verdict("passed")
 
 
@@ -106,7 +149,7 @@ def _reference_outcome(trial: Trial, case: Case) -> Any:
         except PhiError as error:
             return error
         except Exception as error:
-            problem = f"the reference kernel raised {error!r}"
+            problem = f"the reference kernel raised {error!r}{_origin(error)}"
             return Verdict("skipped" if case.kind == "guessed" else "failed", problem, "reference")
     return Verdict("skipped", "there is no reference kernel, and the case has no `expected`")
 
@@ -137,7 +180,7 @@ def _problems(
         if not isinstance(expected, Exception):
             raise
         if difference := error_difference(error, expected):
-            yield "error", f"the kernel {difference}"
+            yield "error", f"the kernel {difference}{_origin(error)}"
         yield from _changed_inputs(trial.op, placed)
         return
     if isinstance(expected, Exception):
@@ -209,8 +252,10 @@ def _not_new(
         if output is None:
             continue
         label = _label(position, outputs)
+        nbytes = math.prod(size or 0 for size in backend.shape_of(output))
+        nbytes *= np.dtype(backend.dtype_of(output)).itemsize
         for name, other in others:
-            if _share_memory(output, other):
+            if _share_memory(output, nbytes, other):
                 yield "alias", f"{label} shares memory with {name}, and must be new"
         others.append((label, output))
         if backend.contiguous(output) is not output:
@@ -223,11 +268,13 @@ def _not_new(
                 yield "held", f"{label} needs {output.nbytes} bytes but holds on to {held}"
 
 
-def _share_memory(first: Any, second: Any) -> bool:
+def _share_memory(first: Any, nbytes: int, second: Any) -> bool:
     """As far as can be told from outside: by identity, or by the buffers that the two expose."""
     if first is second:
         return True
-    pairs = [(a, b) for a in _buffers(first) for b in _buffers(second) if type(a) is type(b)]
+    # A buffer larger than the array may be a pool, from which every array is cut.
+    own = [buffer for buffer in _buffers(first) if buffer.nbytes <= nbytes]
+    pairs = [(a, b) for a in own for b in _buffers(second) if type(a) is type(b)]
     return any(bool(np.may_share_memory(a, b)) for a, b in pairs)
 
 
@@ -235,7 +282,9 @@ def _buffers(array: Any) -> list[Any]:
     is_on_cuda = hasattr(type(array), "__cuda_array_interface__")
     if isinstance(array, np.ndarray) or (is_on_cuda and hasattr(array, "__array_function__")):
         return [array] if array.size else []
-    return [part for part in getattr(array, "__dict__", {}).values() if type(part) is np.ndarray]
+    parts = getattr(array, "__dict__", {}).values()
+    kinds = np.ndarray, bytearray, memoryview, mmap.mmap
+    return [np.asarray(part) for part in parts if isinstance(part, kinds)]
 
 
 def _costs(trial: Trial, case: Case, inputs: list[Any]) -> Iterator[tuple[str, str]]:

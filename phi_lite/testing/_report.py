@@ -131,15 +131,25 @@ class Report:
         return list(groups.values())
 
     def __str__(self) -> str:
-        return "\n".join(
-            f"FAILED {failure.trial.op} for {', '.join(dtypes)}: "
-            f"{failure.trial.kernel or 'by way of the CPU, so look at the backend itself'}\n"
-            f"  {failure}"
-            for failure, dtypes in self._distinct_failures()
-        )
+        # One fault tends to fail cases of many kinds, which shrink to one problem.
+        alike: dict[tuple[Trial, str, str], list[Failure]] = {}
+        for failure, dtypes in self._distinct_failures():
+            key = failure.trial, ", ".join(dtypes), failure.explained()[0]
+            alike.setdefault(key, []).append(failure)
+        blocks = []
+        for (trial, names, _), failures in alike.items():
+            first, *rest = sorted(failures, key=lambda failure: len(failure.explained()[1]))
+            blocks.append(f"FAILED {trial.op} for {names}: {suspect(trial)}\n  {first}")
+            if rest:
+                blocks.append(f"  likewise: {'; '.join(failure.kind for failure in rest)}\n")
+        return "\n".join(blocks)
 
     def __repr__(self) -> str:
         return str(self) or f"<Report of {self.place}: nothing failed>"
+
+
+def suspect(trial: Trial) -> str:
+    return str(trial.kernel or "by way of the CPU, so look at the backend itself")
 
 
 def _kernel_json(kernel: Kernel | None) -> dict[str, Any] | None:

@@ -16,7 +16,7 @@ from phi_lite_registry.place import HOST, Place
 from phi_lite_registry.tensors import find_backend, resolve_place
 from phi_lite_registry.verification import REFERENCE
 
-from ._case import Case
+from ._case import Case, is_huge
 from ._cases import cases_for, large_cases_for
 from ._hazards import hazards
 from ._judge import Trial, Verdict, judge
@@ -103,6 +103,11 @@ def units_of(place: str | Place, op: str | Sequence[str] | None, dtype: Any) -> 
         missing = {d for k in kernels(name, HOST) for d in k.dtypes}
         missing -= {d for kernel in own for d in kernel.dtypes}
         units += [Unit(name, None, d) for d in dtypes if d in missing]
+    if not units:
+        raise InvalidArgumentError(
+            f"check: neither {backend} nor the CPU has a kernel of {', '.join(ops)} for "
+            f"{'any dtype' if dtype is None else ', '.join(dtypes)}. `phi-lite list` shows them."
+        )
     return units
 
 
@@ -110,30 +115,53 @@ def check_units(place: str | Place, units: Iterable[Unit], settings: Settings) -
     if isinstance(settings.seed, bool) or not isinstance(settings.seed, int) or settings.seed < 0:
         raise InvalidArgumentError(f"check: seed is {settings.seed!r}. Use an integer from 0 up.")
     device = Device(*resolve_place(place))
-    results = [_check_unit(unit, device, settings) for unit in units]
+    second = _second_device(device) if ":" not in str(place) else None
+    results = [_check_unit(unit, device, second, settings) for unit in units]
     return Report(str(device.place), settings.seed, device.views, results)
 
 
-def _check_unit(unit: Unit, device: Device, settings: Settings) -> Result:
+def _second_device(device: Device) -> Device | None:
+    count = device.backend.device_count()
+    if count < 2:
+        return None
+    return Device(*resolve_place(f"{device.backend.name}:{(device.place.device + 1) % count}"))
+
+
+def _check_unit(unit: Unit, device: Device, second: Device | None, settings: Settings) -> Result:
     trial = Trial(unit.op, unit.kernel, device)
     result = Result(trial, unit.dtype)
-    chosen = "".join(f", {name}={value}" for name, value in settings._asdict().items() if value)
-    rerun = (
-        "from phi_lite.testing import check\n\n"
-        f"report = check({str(device.place)!r}, op={unit.op!r}, dtype={unit.dtype!r}{chosen})\n"
-        "assert report.ok, report"
-    )
-    for kind, case, verdict in _verdicts(trial, unit.dtype, unit.is_first, settings):
+
+    def count(trial: Trial, kind: str, case: Case | None, verdict: Verdict) -> None:
         result.counts[verdict.status] += 1
         if verdict.status == "skipped":
             result.note = verdict.problem
         elif verdict.status == "failed" and all(kind != old.kind for old in result.failures):
+            rerun = _rerun_code(trial, unit.dtype, settings)
             result.failures.append(Failure(trial, kind, verdict, case, rerun))
+
+    passed: dict[str, Case] = {}
+    for kind, case, verdict in _verdicts(trial, unit.dtype, unit.is_first, settings):
+        count(trial, kind, case, verdict)
+        if case is not None and verdict.status == "passed" and not is_huge(case):
+            passed.setdefault(kind, case)
+    if second is not None and (unit.is_first or unit.kernel is None):
+        elsewhere = trial._replace(device=second)
+        for case in passed.values():
+            count(elsewhere, "second device", case, judge(elsewhere, case))
     if not result.counts:
         result.note = "the op has no cases; give it some with define_op(cases=...)"
     elif set(result.counts) == {"declined"} and unit.kernel is not None:
         result.note = "the kernel declined every case"
     return result
+
+
+def _rerun_code(trial: Trial, dtype: str, settings: Settings) -> str:
+    chosen = "".join(f", {name}={value}" for name, value in settings._asdict().items() if value)
+    return (
+        "from phi_lite.testing import check\n\n"
+        f"report = check({str(trial.device.place)!r}, op={trial.op!r}, dtype={dtype!r}{chosen})\n"
+        "assert report.ok, report"
+    )
 
 
 def _verdicts(

@@ -1,6 +1,7 @@
 """What the kit counts, reports and lets a plugin add."""
 
 import json
+import mmap
 
 import numpy as np
 import pytest
@@ -75,15 +76,84 @@ def test_a_rank_that_the_device_cannot_hold_is_skipped(lab, monkeypatch):
     assert "at most 32 axes" in result["note"]
 
 
-def test_a_second_device_is_checked_by_its_place(sandbox):
+def test_a_second_device_is_tried_unless_the_place_names_one(sandbox):
     phi.register_backend(ToyBackend())
 
     @phi.register_kernel("where_index", "toy", "bool")
     def always_on_the_first(ctx, x):
         return phi.to_tensor(phi.where_index(x.values), "toy:0")
 
-    assert check("toy", op="where_index", dtype="bool").ok
-    assert "is on device 0, not on toy:1" in str(check("toy:1", op="where_index", dtype="bool"))
+    assert check("toy:0", op="where_index", dtype="bool").ok
+    for place in "toy", "toy:1":
+        shown = str(check(place, op="where_index", dtype="bool"))
+        assert "is on device 0, not on toy:1" in shown
+        assert "check_case('where_index', 'toy:1', case)" in shown
+
+
+def test_a_bad_copy_is_not_blamed_on_the_kernel(lab, monkeypatch):
+    upload = lab.from_host
+    monkeypatch.setattr(lab, "from_host", lambda array, device: upload(np.atleast_1d(array), 0))
+    lab.plant("where_index")(correct)
+    shown = str(check("lab", op="where_index", dtype="float32"))
+    assert "after from_host and to_host alone, condition has shape (1,), not ()" in shown
+    assert "the kernel changed" not in shown
+
+
+def test_an_upload_to_the_wrong_device_is_found_with_no_kernel(lab, monkeypatch):
+    monkeypatch.setattr(lab, "device_count", lambda: 2)
+    shown = str(check("lab", op="where_index", dtype="bool"))
+    assert "second device: after from_host to lab:1, device_of(condition) is 0" in shown
+
+
+def test_a_stray_error_is_shown_once_with_its_line(lab):
+    def kernel(right, x):
+        return np.reshape(x, -2.5)
+
+    lab.plant("where_index")(kernel)
+    shown = str(check("lab", op="where_index", dtype="float32"))
+    assert f", from {__file__}:{kernel.__code__.co_firstlineno + 1}\n" in shown
+    assert shown.count("FAILED") == 1
+    assert "block edges" in shown.partition("likewise: ")[2]
+
+
+@pytest.mark.parametrize(
+    "pool", [np.zeros(1 << 16, "uint8"), bytearray(1 << 16)], ids=["array", "bytes"]
+)
+def test_arrays_cut_from_one_pool_are_not_taken_to_share_memory(lab, monkeypatch, pool):
+    def from_host(array, device, upload=lab.from_host):
+        uploaded = upload(array, device)
+        uploaded.pool = pool
+        return uploaded
+
+    monkeypatch.setattr(lab, "from_host", from_host)
+    phi.register_kernel("copy", "lab", "int8")(lambda ctx, x: ctx.copy_from_host(x.memory))
+    x = np.ones(3, "int8")
+    check_case("copy", "lab", Case("any", [x], expected=x))
+
+
+@pytest.mark.parametrize("allocate", [bytearray, lambda size: mmap.mmap(-1, size)])
+def test_a_shared_byte_buffer_is_seen(lab, monkeypatch, allocate):
+    def from_host(array, device, upload=lab.from_host):
+        uploaded = upload(array, device)
+        uploaded.buffer = allocate(array.nbytes)
+        return uploaded
+
+    @phi.register_kernel("copy", "lab", "int8")
+    def copy(ctx, x):
+        out = ctx.copy_from_host(x.memory)
+        out.buffer = x.buffer
+        return out
+
+    monkeypatch.setattr(lab, "from_host", from_host)
+    x = np.ones(3, "int8")
+    with pytest.raises(AssertionError, match="shares memory"):
+        check_case("copy", "lab", Case("any", [x], expected=x))
+
+
+def test_a_check_of_nothing_is_no_success(lab):
+    lab.plant("double", "int32")(correct)
+    with pytest.raises(phi.InvalidArgumentError, match="a kernel of double for int8"):
+        check("lab", op="double", dtype="int8")
 
 
 def test_the_seed_alone_picks_the_data(lab):
