@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,25 @@ from .extension import missing_reason
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+_GIB = 1 << 30
+_SWAP_ALLOWANCE = 4
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`np.empty`, but refusing what the machine could never hold.
+
+    A system that always overcommits would grant that, and kill the process as it fills it.
+    """
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes > _GIB and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if nbytes > _SWAP_ALLOWANCE * memory:
+            raise phi.OutOfMemoryError(
+                f"cpu cannot allocate {nbytes} bytes, for shape {shape} of {dtype}: the machine "
+                f"has {memory}. Work on smaller pieces."
+            )
+    return np.empty(shape, dtype)
+
 
 class CpuBackend(phi.Backend):
     name = "cpu"
@@ -21,7 +42,7 @@ class CpuBackend(phi.Backend):
         return isinstance(value, np.ndarray)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: int) -> Array:
-        return np.empty(shape, dtype)
+        return allocate(shape, dtype)
 
     def from_host(self, array: Array, device: int) -> Array:
         return array

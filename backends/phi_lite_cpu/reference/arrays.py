@@ -12,7 +12,7 @@ import numpy as np
 
 import phi_lite as phi
 
-from ..backend import Array
+from ..backend import Array, allocate
 from ..extension import warn_if_missing
 
 
@@ -41,7 +41,9 @@ def reference_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def truth(x: Array) -> Array:
     """`x != 0`, flat in row-major order."""
-    return np.asarray(np.not_equal(bits(x) if x.dtype == bool else x, 0, order="C")).reshape(-1)
+    out = allocate(x.shape, np.dtype(bool))
+    np.not_equal(bits(x) if x.dtype == bool else x, 0, out=out)
+    return out.reshape(-1)
 
 
 def bits(x: Array) -> Array:
