@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from . import table
@@ -60,6 +60,22 @@ class Adapter(ABC):
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
         """A device array in the library's own memory, or `None` to let the backend allocate."""
         return None
+
+    def signature_of(self, array: Any) -> Hashable | None:
+        """What decides a device array's view, or `None` if each call is to unwrap it.
+
+        That is its device, shape, strides, dtype and address modulo 16. An adapter that gives
+        signatures also writes `address_of` and `allocate`, so that a backend can do without views.
+        """
+        return None
+
+    def address_of(self, array: Any) -> int:
+        """Where the first element of one of the library's device arrays lies."""
+        raise NotImplementedError(f"{self.name} gives signatures, so it must write address_of.")
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
+        """Like `empty`, as the library's own array."""
+        raise NotImplementedError(f"{self.name} gives signatures, so it must write allocate.")
 
     def call(
         self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed

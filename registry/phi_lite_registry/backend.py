@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -102,6 +102,28 @@ class Backend(ABC):
         """An aligned, native-endian copy as `dtype`. uint64 saturates on its way to int64."""
         values = np.asarray(cast_host_array(self.to_host(array), dtype), order="C")
         return self.from_host(values, self.device_of(array))
+
+    def signature_of(self, array: Any) -> Hashable | None:
+        """All that a decision may read of `array`, in one quick step, or `None` to go without.
+
+        Equal signatures mean equal devices, shapes, dtypes and answers from `needs_copy`.
+        """
+        return None
+
+    def direct_call(
+        self,
+        ctx: Context,
+        kernel: Callable[..., Any],
+        inputs: Sequence[Any],
+        attrs: Mapping[str, Any],
+    ) -> Callable[..., Any] | None:
+        """`f(*inputs)` that does what `kernel` does inside `ctx.activate()`, or `None`.
+
+        It serves later untraced calls whose inputs have the same signatures, so it keeps none of
+        these. Numbers come as 0-d NumPy arrays. With `ctx.adapter`, `f` takes and gives that
+        library's own arrays.
+        """
+        return None
 
     @property
     def tracing(self) -> bool:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import plugins, table, tracing
 from .adapter import Adapter
-from .call import check_call
+from .backend import Backend
+from .call import Call, check_call
 from .errors import InvalidArgumentError
-from .operands import describe, input_name, owner_of, owners
+from .operands import describe, input_name, owner_of, owners, signers
 from .options import current_options, overrides
 from .plan import Plan, map_outputs
 
@@ -21,6 +22,18 @@ from .plan import Plan, map_outputs
 _PLAN_LIMIT = 2048
 _plans: dict[Hashable, Plan] = {}
 table.on_change(_plans.clear)
+_NUMBER_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
+
+
+class Direct(NamedTuple):
+    """A checked call, and the function of the caller's inputs that makes it."""
+
+    call: Call
+    function: Callable[..., Any]
+
+
+_directs: dict[Hashable, Direct | None] = {}
+table.on_change(_directs.clear)
 
 
 def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
@@ -30,6 +43,9 @@ def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     """
     if attrs:
         inputs, attrs = bind(op, inputs, attrs)
+    backend = signers.get(type(inputs[0])) if inputs else None
+    if backend is not None and (direct := direct_for(op, inputs, attrs, backend, None)):
+        return direct.function(*inputs)
     adapter = adapter_of(inputs)
     if adapter is not None:
         return adapter.call(op, inputs, attrs, partial(run_foreign, adapter))
@@ -74,6 +90,40 @@ def plan_for(
     return plan, values
 
 
+def direct_for(
+    op: str,
+    inputs: Sequence[Any],
+    attrs: dict[str, Any],
+    owner: Backend | Adapter,
+    adapter: Adapter | None,
+) -> Direct | None:
+    """The decision in one step, for numbers and arrays of `owner` that all have signatures."""
+    words: list[object] = [op, owner, overrides.get()]
+    for value in inputs:
+        kind = type(value)
+        if owners.get(kind) is owner and (signature := owner.signature_of(value)) is not None:
+            words.append(signature)
+        elif kind in _NUMBER_KINDS:
+            words.append((kind, adapter and adapter.default_dtype(_NUMBER_KINDS[kind])))
+        else:
+            return None
+    if tracing.open_traces.get():
+        return None
+    try:
+        key = (*words, *attrs, *map(_freeze, attrs.values())) if attrs else tuple(words)
+        return _directs[key]
+    except TypeError:
+        return None
+    except KeyError:
+        generation = table.generation
+    arrays = inputs if adapter is None else unwrap(op, adapter, inputs)[0]
+    plan, values = plan_for(op, arrays, attrs, adapter)
+    function = plan.direct_call(values)
+    direct = None if function is None else Direct(plan.call, function)
+    table.remember(_directs, key, direct, generation, _PLAN_LIMIT)
+    return direct
+
+
 def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any], Any]:
     """The inputs with the adapter's arrays viewed as backends' own, and the first of those."""
     arrays: list[Any] = []
@@ -97,6 +147,8 @@ def unwrap(op: str, adapter: Adapter, inputs: Sequence[Any]) -> tuple[list[Any],
 
 
 def run_foreign(adapter: Adapter, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
+    if direct := direct_for(op, inputs, attrs, adapter, adapter):
+        return direct.function(*inputs)
     arrays, like = unwrap(op, adapter, inputs)
     for array in arrays:
         if type(array) is not np.ndarray:

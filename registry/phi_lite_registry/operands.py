@@ -27,6 +27,9 @@ Description: TypeAlias = tuple[Backend | Literal["scalar", "list"], int, Shape, 
 
 owners: dict[type, Owner] = {}
 table.on_change(owners.clear)
+#: The owners that are backends and give signatures.
+signers: dict[type, Backend] = {}
+table.on_change(signers.clear)
 _place = lru_cache(maxsize=256)(Place)  # a frozen dataclass is slow to build
 
 
@@ -37,6 +40,8 @@ def owner_of(value: object) -> Owner:
         generation = table.generation
         owner = _find_owner(value)
         table.remember(owners, type(value), owner, generation, limit=1024)
+        if isinstance(owner, Backend) and type(owner).signature_of is not Backend.signature_of:
+            table.remember(signers, type(value), owner, generation, limit=1024)
     return owner
 
 

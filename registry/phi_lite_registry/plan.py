@@ -46,6 +46,11 @@ class Plan:
             return route.function, route.ctx, self.call.attrs
         return Plan.run, self, {}
 
+    def direct_call(self, inputs: Sequence[Any]) -> Callable[..., Any] | None:
+        """What runs untraced calls on the caller's own arrays, if they are like `inputs`."""
+        function = self.route.direct_call(self.call, self._descriptions, inputs)
+        return self.run if function is None and self.route.adapter is None else function
+
     def run(self, *inputs: Any) -> Any:
         if tracing.open_traces.get():
             with tracing.dispatching(self.call.op, self.call.place, self.route.kernel):

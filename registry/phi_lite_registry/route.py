@@ -14,7 +14,11 @@ from .context import Context
 from .dtypes import DType
 from .literals import list_as, scalar_as
 from .operands import Description, input_name
+from .options import overriding
 from .place import HOST
+
+#: Conversions, each with the position of its input.
+Steps = Sequence[tuple[int, Callable[[Any], Any]]]
 
 _ROUTE_LIMIT = 1024
 _routes: dict[Hashable, Route] = {}
@@ -54,10 +58,27 @@ class Route:
 
     def prepare(self, inputs: Sequence[Any]) -> list[Any]:
         """The inputs as a kernel gets them."""
-        arrays = list(inputs)
-        for position, step in self._steps:
-            arrays[position] = step(arrays[position])
-        return arrays
+        return _converted(self._steps, inputs)
+
+    def direct_call(
+        self, call: Call, descriptions: Sequence[Description], inputs: Sequence[Any]
+    ) -> Callable[..., Any] | None:
+        """The backend's own way to make this call on arrays and numbers, if it has one."""
+        kernel = self.kernel
+        if kernel is None or kernel._contiguous or self.options["verify"]:
+            return None
+        if any(descriptions[position][0] != "scalar" for position, _ in self._steps):
+            return None
+        numbers = [
+            (position, _literal_rule(call, position, "scalar")) for position, _ in self._steps
+        ]
+        arrays = _converted(numbers, inputs)
+        function = call.backend.direct_call(self.ctx, kernel._function, arrays, call.attrs)
+        if function is not None and numbers:
+            function = partial(_call_converted, function, numbers)
+        if function is not None and self.is_pinned:
+            function = partial(_call_unpinned, function)
+        return function
 
     def _step_for(
         self, call: Call, position: int, description: Description
@@ -70,8 +91,7 @@ class Route:
             is_ready = dtype == wanted and not needs_copy
             return None if is_ready else partial(transfer.cast, owner, call.place, dtype=wanted)
         if isinstance(owner, str):
-            rule = scalar_as if owner == "scalar" else list_as
-            convert = partial(rule, call.op, input_name(call.op, position), dtype=wanted)
+            convert = _literal_rule(call, position, owner)
         else:
             convert = partial(_host_array_as, dtype=wanted)
         if call.backend.name == HOST:
@@ -98,6 +118,27 @@ def route_for(
         route = Route(call, descriptions, options, adapter)
         table.remember(_routes, key, route, generation, _ROUTE_LIMIT)
     return route
+
+
+def _converted(steps: Steps, inputs: Sequence[Any]) -> list[Any]:
+    arrays = list(inputs)
+    for position, step in steps:
+        arrays[position] = step(arrays[position])
+    return arrays
+
+
+def _call_converted(function: Callable[..., Any], steps: Steps, *inputs: Any) -> Any:
+    return function(*_converted(steps, inputs))
+
+
+def _call_unpinned(function: Callable[..., Any], *inputs: Any) -> Any:
+    with overriding({"kernel": None}):
+        return function(*inputs)
+
+
+def _literal_rule(call: Call, position: int, origin: str) -> Callable[[Any], Any]:
+    rule = scalar_as if origin == "scalar" else list_as
+    return partial(rule, call.op, input_name(call.op, position), dtype=call.specs[position].dtype)
 
 
 def _host_array_as(array: Any, dtype: DType) -> Any:
