@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,9 @@ import phi_lite as phi
 
 from .context import CudaContext
 from .copying import cast_stored, copied, needs_copy
+from .direct import direct_call
 from .guard import running
+from .layout import PACK_BYTES
 from .runtime import Array, cuda, is_cupy_array
 
 if TYPE_CHECKING:
@@ -30,6 +33,12 @@ class CudaBackend(phi.Backend):
     shape_of: Any = attrgetter("shape")
     dtype_of: Any = attrgetter("dtype")
     needs_copy: Any = staticmethod(needs_copy)
+
+    direct_call: Any = staticmethod(direct_call)
+
+    def signature_of(self, array: Array) -> Hashable:
+        data = array.data
+        return array.shape, array.strides, array.dtype, data.device_id, data.ptr % PACK_BYTES
 
     def owns(self, value: object) -> bool:
         return is_cupy_array(value)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .context import CudaContext
-from .layout import BITS, Shape, View, broadcast_axes, plan, view_of
+from .context import BYTE, CudaContext
+from .layout import BITS, PACK_BYTES, Shape, View, broadcast_axes, dense_view, plan, view_of
 from .routine import Routine
 from .runtime import Array, cuda
 from .walk import elementwise, turned_axis
@@ -39,28 +39,19 @@ def needs_copy(array: Array) -> bool:
 
 
 @plan
-def _copy(view: View) -> Routine:
-    shape, _, itemsize, _ = view
-    return elementwise(
-        "copy.cu", "Copy", [BITS[itemsize]], inputs=[view], shape=shape, itemsize=itemsize
-    )
-
-
-@plan
-def _cast(view: View, source: np.dtype[Any], target: np.dtype[Any]) -> Routine:
-    types, itemsize = [DTYPES[source.name], DTYPES[target.name]], max(view[2], target.itemsize)
-    return elementwise("copy.cu", "Cast", types, inputs=[view], shape=view[0], itemsize=itemsize)
-
-
-def copy_into(ctx: CudaContext, out: Array, array: Array) -> None:
-    """Write an aligned `array` to the C-order `out` of the same shape."""
-    if not out.size:
-        return
-    if out.dtype == array.dtype:
-        routine = _copy(view_of(array))
+def copier(view: View, dtype: np.dtype[Any]) -> Routine:
+    """The routine that writes an aligned array, which is not empty, in C order as `dtype`."""
+    if view.dtype == dtype:
+        name, types = "Copy", [BITS[dtype.itemsize]]
     else:
-        routine = _cast(view_of(array), array.dtype, out.dtype)
-    routine(ctx, array.data.ptr, out.data.ptr)
+        name, types = "Cast", [DTYPES[view.dtype.name], DTYPES[dtype.name]]
+    itemsize = max(view.itemsize, dtype.itemsize)
+    return elementwise("copy.cu", name, types, inputs=[view], shape=view.shape, itemsize=itemsize)
+
+
+def _copy_into(ctx: CudaContext, out: Array, array: Array) -> None:
+    if out.size:
+        copier(view_of(array), out.dtype)(ctx, array.data.ptr, out.data.ptr)
 
 
 def _copy_bytewise(ctx: CudaContext, out: Array, array: Array) -> None:
@@ -70,7 +61,7 @@ def _copy_bytewise(ctx: CudaContext, out: Array, array: Array) -> None:
     step, start = (1, 0) if array.dtype.isnative else (-1, part - 1)
     address = array.data.ptr + start
     shape, strides = (*array.shape, array.itemsize // part, part), (*array.strides, part, step)
-    _copy((shape, strides, 1, address % 16))(ctx, address, out.data.ptr)
+    copier(View(shape, strides, BYTE, address % PACK_BYTES), BYTE)(ctx, address, out.data.ptr)
 
 
 def copied(ctx: CudaContext, array: Array, dtype: np.dtype[Any], allocate: Allocate) -> Array:
@@ -78,30 +69,52 @@ def copied(ctx: CudaContext, array: Array, dtype: np.dtype[Any], allocate: Alloc
     out = allocate(array.shape, dtype)
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     if not needs_copy(array):
-        copy_into(ctx, out, array)
+        _copy_into(ctx, out, array)
     elif native == dtype:
         _copy_bytewise(ctx, out, array)
     else:
-        copy_into(ctx, out, copied(ctx, array, native, ctx.temporary))
+        _copy_into(ctx, out, copied(ctx, array, native, ctx.temporary))
     ctx.record("copy", "d2d", nbytes=out.nbytes)
     return out
 
 
 def cast_stored(ctx: CudaContext, array: Array, dtype: np.dtype[Any]) -> Array:
     """A temporary copy as `dtype`, in which broadcast axes stay broadcast."""
-    sizes = zip(array.shape, array.strides, strict=True)
-    shape = tuple(size if stride else min(size, 1) for size, stride in sizes)
+    shape = _stored_shape(view_of(array))
     if shape == array.shape:
         return copied(ctx, array, dtype, ctx.temporary)
     stored = cuda.cupy.ndarray(shape, array.dtype, array.data, array.strides)
-    return broadcast(copied(ctx, stored, dtype, ctx.temporary), array.shape)
+    copy = copied(ctx, stored, dtype, ctx.temporary)
+    strides = broadcast(view_of(copy), array.shape).strides
+    return cuda.cupy.ndarray(array.shape, dtype, copy.data, strides)
 
 
-def broadcast(array: Array, shape: Shape) -> Array:
-    """A view of `array` whose axes of size 1 have the sizes in `shape`."""
-    sizes = zip(array.shape, array.strides, strict=True)
+class Straightened:
+    """`cast_stored`, planned for an aligned array that is not empty. `view` is the copy's."""
+
+    def __init__(self, view: View, dtype: np.dtype[Any]) -> None:
+        self._shape = _stored_shape(view)
+        self._routine = copier(view._replace(shape=self._shape), dtype)
+        self.view = broadcast(dense_view(self._shape, dtype), view.shape)
+
+    def copy(self, ctx: CudaContext, address: int) -> Any:
+        """The copy's memory, at `.ptr`."""
+        copy = ctx.temporary(self._shape, self.view.dtype)
+        self._routine(ctx, address, copy.data.ptr)
+        ctx.record("copy", "d2d", nbytes=copy.nbytes)
+        return copy.data
+
+
+def _stored_shape(view: View) -> Shape:
+    sizes = zip(view.shape, view.strides, strict=True)
+    return tuple(size if stride else min(size, 1) for size, stride in sizes)
+
+
+def broadcast(view: View, shape: Shape) -> View:
+    """`view` with the sizes in `shape` for its axes of size 1."""
+    sizes = zip(view.shape, view.strides, strict=True)
     strides = tuple(0 if size == 1 else stride for size, stride in sizes)
-    return cuda.cupy.ndarray(shape, array.dtype, array.data, strides)
+    return view._replace(shape=shape, strides=strides)
 
 
 def is_turned(view: View) -> bool:

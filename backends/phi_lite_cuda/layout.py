@@ -6,15 +6,15 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
 
 from .runtime import Array
 
 Shape: TypeAlias = tuple[int, ...]
 #: (size, stride) of each axis, outermost first.
 Axes: TypeAlias = list[tuple[int, int]]
-#: All that a plan may know of an array: shape, strides in bytes, item size, address modulo 16.
-View: TypeAlias = tuple[Shape, Shape, int, int]
 #: A C++ type, and the bytes of a value of it.
 Part: TypeAlias = tuple[str, bytes]
 
@@ -40,8 +40,32 @@ def forget_plans() -> None:
         cache.cache_clear()
 
 
+class View(NamedTuple):
+    """All that a plan may know of an array."""
+
+    shape: Shape
+    #: In bytes.
+    strides: Shape
+    dtype: np.dtype[Any]
+    #: The address modulo 16.
+    misalignment: int = 0
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
 def view_of(array: Array) -> View:
-    return array.shape, array.strides, array.itemsize, array.data.ptr % PACK_BYTES
+    return View(array.shape, array.strides, array.dtype, array.data.ptr % PACK_BYTES)
+
+
+def dense_view(shape: Shape, dtype: np.dtype[Any]) -> View:
+    """That of a new array."""
+    return View(shape, tuple(step * dtype.itemsize for _, step in dense_axes(shape)), dtype)
 
 
 @plan
@@ -58,7 +82,7 @@ def dense_axes(shape: Sequence[int]) -> Axes:
 
 def broadcast_axes(view: View, shape: Shape | None = None) -> Axes:
     """The axes of `view` as it broadcasts to `shape`, with strides in elements."""
-    sizes, strides, itemsize, _ = view
+    sizes, strides, itemsize = view.shape, view.strides, view.itemsize
     steps = [
         0 if size == 1 else stride // itemsize for size, stride in zip(sizes, strides, strict=True)
     ]
@@ -101,7 +125,7 @@ def widen(view: View, axes: Axes, slice_rank: int) -> tuple[int, Axes, Axes]:
 
     Returns the bytes in a unit, the leading axes and the merged slice, with strides in units.
     """
-    _, _, itemsize, misalignment = view
+    itemsize, misalignment = view.itemsize, view.misalignment
     cut = len(axes) - slice_rank
     leading, (*outer, (size, stride)) = axes[:cut], merged(axes[cut:])
     factor = 1

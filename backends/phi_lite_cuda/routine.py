@@ -119,11 +119,10 @@ class Routine:
         except AttributeError:
             parameters = _thread.parameters = _Parameters()
         handle = program.handles.get(device) or program.load(ctx.place)
-        stream = cuda.current_stream(device).ptr
-        call = handle, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters.address, 0
+        call = handle, blocks, 1, 1, THREADS, 1, 1, 0, ctx.stream_handle(), parameters.address, 0
         self._pack(parameters.buffer, 0, *head, self._tail)
         try:
-            if ctx.backend.tracing:
+            if ctx.is_traced:
                 ctx.submit("launch", program.name, 0, cuda.driver.launchKernel, *call)
             else:
                 cuda.driver.launchKernel(*call)

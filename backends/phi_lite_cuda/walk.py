@@ -43,7 +43,7 @@ def elementwise(
         walk, tail, blocks = _tile_walk([*operands, dense_axes(shape)], row_axis, itemsize)
     else:
         layouts = [merged(axes) for axes in operands]
-        encoding = Encoding(*layouts, dense=not any(view[3] for view in inputs))
+        encoding = Encoding(*layouts, dense=not any(view.misalignment for view in inputs))
         lanes = lanes_for(itemsize, *layouts)
         walk = f"RowWalk<{encoding.name}, {len(inputs)}, {lanes}>"
         tail, blocks = encoding.layouts(*layouts), blocks_for(math.prod(shape), THREADS * lanes)

@@ -10,6 +10,7 @@ import pytest
 
 import phi_lite_cuda
 from phi_lite_cuda import context, copying, routine
+from phi_lite_cuda.layout import View
 from phi_lite_cuda.ops import (
     bitmask,
     boolean_mask,
@@ -23,14 +24,14 @@ from phi_lite_cuda.ops import (
 )
 
 KERNELS = Path(phi_lite_cuda.__file__).with_name("kernels")
-F16, F32, BOOL = map(np.dtype, ("float16", "float32", "bool"))
+DTYPES = {1: "bool", 2: "float16", 4: "float32", 8: "int64", 16: "complex128"}
 
 
 def view(shape, itemsize, order="C"):
     strides = [itemsize * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     if order == "F":
         strides = [itemsize * int(np.prod(shape[:axis])) for axis in range(len(shape))]
-    return shape, tuple(strides), itemsize, 0
+    return View(shape, tuple(strides), np.dtype(DTYPES[itemsize]))
 
 
 @pytest.fixture(scope="module")
@@ -39,29 +40,29 @@ def programs():
     square, huge = (512, 512), (2**16, 2**16)
     mask, x, turned = view(square, 1), view(square, 4), view(square, 4, "F")
     rows = view((5000, 1), 8)
-    sort = (add := scatter._plan(x, rows, view((512,), 4), F32, "add", 0, "fill"))._sort
+    sort = (add := scatter._plan(x, rows, view((512,), 4), "add", 0, "fill"))._sort
     few = view((8,), 2), view((8, 1), 4), view((8,), 2)
     routines = [
-        where._plan("Where", 1, mask, x, turned)[1],
-        where._plan("WhereGrad", 2, mask, x)[1],
-        copying._copy(view(huge, 16, "F")),
-        copying._cast(view(square, 2), F16, F32),
-        context._write_bytes,
-        bitmask._pack_routine(view(huge, 4, "F"), F32, huge),
+        where._routine("Where", 1, square, mask, x, turned),
+        where._routine("WhereGrad", 2, square, mask, x),
+        copying.copier(view(huge, 16, "F"), np.dtype("complex128")),
+        copying.copier(view(square, 2), x.dtype),
+        context.write_bytes,
+        bitmask.Bitmask(view((2**31, 2), 4, "F"), (2**31, 2))._pack,
         bitmask._scan,
-        compact.compaction(None, view(huge, 1), BOOL, None).large,
-        compact.compaction(x, mask, BOOL, None).small,
-        masked_scatter._plan(x, mask, turned).routine,
-        masked_scatter._plan(view((8,), 4), view((8,), 1), x).routine,
-        *(count_nonzero._plan(x, F32, (axis,)).routine for axis in (0, 1)),
+        compact.Compaction(None, view(huge, 1)).large,
+        compact.Compaction(x, mask).small,
+        masked_scatter._Plan(x, mask, turned).routine,
+        masked_scatter._Plan(view((8,), 4), view((8,), 1), x).routine,
+        *(count_nonzero._Plan(x, (axis,)).routine for axis in (0, 1)),
         gather._plan(x, rows, 0, "raise", b"\0")[1],
         boolean_mask._plan(x, 0, 1)[0],
         index._search(rows, (512,), "raise")[0],
         *(add._list, add._sum, add._mark, add._apply, sort._count, sort._scan, sort._move),
-        scatter._plan(x, rows, view((512,), 4), F32, "max", 0, "clip")._routine,
-        scatter._plan(turned, rows, view((512,), 4), F32, "set", 0, "clip")._apply,
-        scatter._plan(x, rows, view((512,), 4), F32, "set", 0, "clip")._claim,
-        scatter._plan(*few, F16, "min", 0, "raise")._routine,
+        scatter._plan(x, rows, view((512,), 4), "max", 0, "clip")._routine,
+        scatter._plan(turned, rows, view((512,), 4), "set", 0, "clip")._apply,
+        scatter._plan(x, rows, view((512,), 4), "set", 0, "clip")._claim,
+        scatter._plan(*few, "min", 0, "raise")._routine,
     ]
     return [one.program for one in routines]
 

@@ -33,7 +33,9 @@ def test_the_routes_for_huge_arrays_agree_too(op, monkeypatch):
     monkeypatch.setattr(compact, "_PLENTY", 0)
     layout.forget_plans()
     try:
-        for seed in range(80, 100):
-            cuda_fuzz.check(op, seed)
+        with phi.sandbox():  # drops the dispatcher's decisions, which hold plans too
+            phi.register_kernel("anything", "cpu", "bool")(lambda ctx, x: x)
+            for seed in range(80, 100):
+                cuda_fuzz.check(op, seed)
     finally:
         layout.forget_plans()

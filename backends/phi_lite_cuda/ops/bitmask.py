@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import cast_stored, is_turned
+from ..copying import Straightened, is_turned
 from ..layout import (
     BITS,
     PACK_BYTES,
@@ -19,12 +19,9 @@ from ..layout import (
     broadcast_axes,
     is_packed,
     merged,
-    plan,
-    view_of,
 )
 from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for
-from ..runtime import Array
 
 SEGMENT = 1024  # kSegment
 _CHUNK = 32 * SEGMENT  # kChunk
@@ -43,40 +40,35 @@ def magnitude_bits(dtype: np.dtype[Any]) -> bytes:
     return (b"\xff" * (part - 1) + b"\x7f") * (8 // part)
 
 
-def truth(view: View, dtype: np.dtype[Any], shape: Shape) -> Part:
+def truth(view: View, shape: Shape) -> Part:
+    dtype = view.dtype
     axes, lanes = merged(broadcast_axes(view, shape)), PACK_BYTES // dtype.itemsize
-    if view[3] or not is_packed(axes, lanes):
+    if view.misalignment or not is_packed(axes, lanes):
         lanes = 1
     encoding = Encoding(axes, dense=True)
     name = f"Truth<{BITS[dtype.itemsize]}, {lanes}, {encoding.name}>"
     return name, magnitude_bits(dtype) + encoding.layouts(axes)
 
 
-@plan
-def _pack_routine(view: View, dtype: np.dtype[Any], shape: Shape) -> Routine:
-    name, tail = truth(view, dtype, shape)
-    return Routine("bitmask.cu", f"PackBits<{name}>", "3q", tail)
-
-
 class Bitmask:
     """Builds the struct of that name, for a mask that is broadcast to `shape`."""
 
-    def __init__(self, view: View, dtype: np.dtype[Any], shape: Shape) -> None:
+    def __init__(self, view: View, shape: Shape) -> None:
         self.chunks = chunks = max(blocks_for(math.prod(shape), _CHUNK), 1)
         self._counts_offset = chunks * _CHUNK_BYTES
         self.starts_offset = self._counts_offset + blocks_for(chunks, 4) * 16
         self._nbytes = self.starts_offset + (chunks + 1) * 8
         self._scan_blocks = blocks_for(chunks + 1, 4 * THREADS)
-        self._shape = shape
-        self._pack = None if is_turned(view) else _pack_routine(view, dtype, shape)
+        self._straightened = Straightened(view, _BOOL) if is_turned(view) else None
+        name, tail = truth(self._straightened.view if self._straightened else view, shape)
+        self._pack = Routine("bitmask.cu", f"PackBits<{name}>", "3q", tail, blocks=chunks)
 
-    def pack(self, ctx: CudaContext, mask: Array) -> Any:
+    def pack(self, ctx: CudaContext, mask_at: int) -> Any:
         """Working memory with the chunks first, and after `scan` their starts at that offset."""
-        bits, routine = ctx.workspace(self._nbytes), self._pack
-        if routine is None:
-            mask = cast_stored(ctx, mask, _BOOL)
-            routine = _pack_routine(view_of(mask), _BOOL, self._shape)
-        routine(ctx, mask.data.ptr, bits.ptr, bits.ptr + self._counts_offset, blocks=self.chunks)
+        bits = ctx.workspace(self._nbytes)
+        copy: Any = self._straightened and self._straightened.copy(ctx, mask_at)
+        mask_at = mask_at if copy is None else copy.ptr
+        self._pack(ctx, mask_at, bits.ptr, bits.ptr + self._counts_offset)
         return bits
 
     def scan(self, ctx: CudaContext, bits: Any, count_address: int) -> None:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from ..context import CudaContext
-from ..layout import BITS, Encoding, View, broadcast_axes, merged, plan, size_of, view_of, widen
+from ..job import Job, kernel
+from ..layout import BITS, Encoding, View, broadcast_axes, merged, size_of, widen
 from ..routine import THREADS, Routine, blocks_for
-from ..runtime import Array
-from .compact import compaction, masked_select
-from .registration import kernel
+from .compact import Compaction
 
 _UNITS_PER_BLOCK = 4 * THREADS  # TakeRows::kUnits
 
 
-@plan
 def _plan(x: View, axis: int, mask_rank: int) -> tuple[Routine, Encoding, int]:
     """Also gives the units that the output gains with each true element."""
-    unit, leading, row = widen(x, broadcast_axes(x), len(x[0]) - axis - mask_rank)
+    unit, leading, row = widen(x, broadcast_axes(x), len(x.shape) - axis - mask_rank)
     layouts = merged(leading[:axis]), merged(leading[axis:]), row
     encoding = Encoding(*layouts, extent=math.prod(map(size_of, layouts)))
     per_row = encoding.axis(size_of(row))
@@ -27,16 +26,21 @@ def _plan(x: View, axis: int, mask_rank: int) -> tuple[Routine, Encoding, int]:
 
 
 @kernel("boolean_mask")
-def boolean_mask(ctx: CudaContext, x: Array, mask: Array, *, axis: int) -> Array:
-    if x.ndim == mask.ndim:
-        return masked_select(ctx, x, mask)
-    positions, count = compaction(None, view_of(mask), mask.dtype, None, True).positions(ctx, mask)
-    out = ctx.output((*x.shape[:axis], count, *x.shape[axis + mask.ndim :]), x.dtype)
-    if out.size:
-        routine, encoding, units_per_true = _plan(view_of(x), axis, mask.ndim)
-        units = count * units_per_true
-        arrays = x.data.ptr, out.data.ptr, positions.ptr
-        routine(
-            ctx, *arrays, units, encoding.axis(count), blocks=blocks_for(units, _UNITS_PER_BLOCK)
-        )
-    return out
+def boolean_mask(x: View, mask: View, *, axis: int) -> Job:
+    if len(x.shape) == len(mask.shape):
+        return Compaction(x, mask).exact
+    positions = Compaction(None, mask, flat=True).positions
+    before, after = x.shape[:axis], x.shape[axis + len(mask.shape) :]
+    take_rows = _plan(x, axis, len(mask.shape)) if x.size else None
+
+    def job(ctx: CudaContext, x_at: int, mask_at: int) -> Any:
+        _held, positions_at, count = positions(ctx, mask_at)
+        out, out_at = ctx.result((*before, count, *after), x.dtype)
+        if take_rows and count:
+            routine, encoding, units_per_true = take_rows
+            units = count * units_per_true
+            blocks = blocks_for(units, _UNITS_PER_BLOCK)
+            routine(ctx, x_at, out_at, positions_at, units, encoding.axis(count), blocks=blocks)
+        return out
+
+    return job

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import cast_stored, is_turned
+from ..copying import Straightened, is_turned
+from ..job import Job, kernel
 from ..layout import (
     BITS,
     COMMON_RANK,
@@ -20,14 +22,10 @@ from ..layout import (
     broadcast_axes,
     broadcast_shape,
     merged,
-    plan,
-    view_of,
 )
 from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
-from ..runtime import Array
 from .bitmask import SMALL, Bitmask, truth
-from .registration import kernel
 
 _INT64 = np.dtype("int64")
 _SMALL_OUTPUT = 1 << 16
@@ -40,7 +38,7 @@ _SPARSE = 8  # elements for each true one
 def _values(x: View, shape: Shape, fill: bytes) -> Part:
     axes = merged(broadcast_axes(x, shape))
     encoding = Encoding(axes, dense=True)
-    return f"Values<{BITS[x[2]]}, {encoding.name}>", fill.ljust(16) + encoding.layouts(axes)
+    return f"Values<{BITS[x.itemsize]}, {encoding.name}>", fill.ljust(16) + encoding.layouts(axes)
 
 
 def _coordinates(shape: Shape, fill: Shape) -> Part:
@@ -62,110 +60,123 @@ class Compaction:
     `fill` pads a static result: the bytes of a value, or a row of coordinates.
     """
 
-    def __init__(
-        self, x: View | None, mask: View, dtype: np.dtype[Any], fill: Any, flat: bool = False
-    ) -> None:
-        shape = mask[0] if x is None else broadcast_shape(x[0], mask[0])
-        self._key, self._size = (mask, dtype, fill), math.prod(shape)
-        self._is_padded = fill is not None
-        self._x_is_turned = x is not None and is_turned(x)
+    def __init__(self, x: View | None, mask: View, fill: Any = None, flat: bool = False) -> None:
+        self._x, self._mask, self._fill = x, mask, fill
+        self._shape = shape = mask.shape if x is None else broadcast_shape(x.shape, mask.shape)
+        self._size = math.prod(shape)
+        self._dtype = _INT64 if x is None else x.dtype
+        self._row: Shape = (len(shape),) if x is None and not flat else ()
+        self._row_bytes = math.prod(self._row) * self._dtype.itemsize
+        self._room = self._size * max(self._row_bytes, self._dtype.itemsize)
         if x is None:
-            self._row: Shape = () if flat else (len(shape),)
-            sink, tail = _coordinates((self._size,) if flat else shape, fill or ())
+            self._sink = _coordinates((self._size,) if flat else shape, fill or ())
         else:
-            self._row = ()
-            sink, tail = _values(x, shape, fill or b"")
-        self._room = self._size * (8 * max((1, *self._row)) if x is None else x[2])
-        reader, reader_data = truth(mask, dtype, shape)
-        instance, small_tail = f"CompactSmall<{reader}, {sink}>", reader_data + tail
-        self.small = Routine("compact.cu", instance, "6q", small_tail, blocks=1)
-        self._bitmask = bitmask = Bitmask(mask, dtype, shape)
-        tail = words(bitmask.chunks, self._is_padded) + tail
-        self.large = Routine("compact.cu", f"Compact<{sink}>", "6q", tail)
+            self._sink = _values(x, shape, fill or b"")
 
-    def exact(self, ctx: CudaContext, x: Array | None, mask: Array) -> Array:
-        dtype, source = (_INT64, 0) if x is None else (x.dtype, x.data.ptr)
+    # A new shape pays only for the parts that its calls use.
+
+    @cached_property
+    def small(self) -> Routine:
+        (reader, reader_data), (sink, tail) = truth(self._mask, self._shape), self._sink
+        instance = f"CompactSmall<{reader}, {sink}>"
+        return Routine("compact.cu", instance, "6q", reader_data + tail, blocks=1)
+
+    @cached_property
+    def large(self) -> Routine:
+        sink, tail = self._sink
+        tail = words(self._bitmask.chunks, self._fill is not None) + tail
+        return Routine("compact.cu", f"Compact<{sink}>", "6q", tail)
+
+    @cached_property
+    def _bitmask(self) -> Bitmask:
+        return Bitmask(self._mask, self._shape)
+
+    @cached_property
+    def _straight(self) -> tuple[Straightened, Routine] | None:
+        """For a transposed `x`: its copy, and what reads that."""
+        if self._x is None or not is_turned(self._x):
+            return None
+        straightened = Straightened(self._x, self._dtype)
+        return straightened, Compaction(straightened.view, self._mask, self._fill).large
+
+    def exact(self, ctx: CudaContext, x_at: int, mask_at: int) -> Any:
         if self._size > SMALL:
-            ctx.refuse_capture()
-            bits = self._bitmask.pack(ctx, mask)
-            out = ctx.output((self._bitmask.count(ctx, bits), *self._row), dtype)
-            self._expand(ctx, out, x, bits)
-            return out
+            return self._exact_in_passes(ctx, x_at, mask_at)[0]
         # Writing before the count is known takes room for every element: too much for a result.
-        room, count = self._into_room(ctx, source, mask)
-        out = ctx.output((count, *self._row), dtype)
-        if out.size:
-            ctx.copy_bytes("d2d", out.data.ptr, room.ptr, out.nbytes)
+        room, count = self._into_room(ctx, x_at, mask_at)
+        out, out_at = ctx.result((count, *self._row), self._dtype)
+        if nbytes := count * self._row_bytes:
+            ctx.copy_bytes("d2d", out_at, room.ptr, nbytes)
         return out
 
-    def positions(self, ctx: CudaContext, mask: Array) -> tuple[Any, int]:
-        """Like `exact`, as working memory and a count."""
-        if self._size <= SMALL:
-            return self._into_room(ctx, 0, mask)
-        out = self.exact(ctx, None, mask)
-        return out.data, out.size
+    def positions(self, ctx: CudaContext, mask_at: int) -> tuple[Any, int, int]:
+        """Like `exact`, as what holds the memory, its address and a count."""
+        if self._size > SMALL:
+            return self._exact_in_passes(ctx, 0, mask_at)
+        room, count = self._into_room(ctx, 0, mask_at)
+        return room, room.ptr if count else 0, count
 
-    def static(
-        self, ctx: CudaContext, x: Array | None, mask: Array, rows: int
-    ) -> tuple[Array, Array]:
-        dtype, source = (_INT64, 0) if x is None else (x.dtype, x.data.ptr)
-        out, count = ctx.output((rows, *self._row), dtype), ctx.output((), _INT64)
-        if self._size <= SMALL and out.size <= _SMALL_OUTPUT:
-            self.small(ctx, out.data.ptr, source, rows, mask.data.ptr, count.data.ptr, True)
+    def static(self, rows: int, ctx: CudaContext, x_at: int, mask_at: int) -> tuple[Any, Any]:
+        out, out_at = ctx.result((rows, *self._row), self._dtype)
+        count, count_at = ctx.result((), _INT64)
+        if self._size <= SMALL and rows * math.prod(self._row) <= _SMALL_OUTPUT:
+            self.small(ctx, out_at, x_at, rows, mask_at, count_at, True)
         else:
-            bits = self._bitmask.pack(ctx, mask)
-            self._bitmask.scan(ctx, bits, count.data.ptr)
-            self._expand(ctx, out, x, bits)
+            bits = self._bitmask.pack(ctx, mask_at)
+            self._bitmask.scan(ctx, bits, count_at)
+            self._expand(ctx, out_at, rows, x_at, bits)
         return out, count
 
-    def _into_room(self, ctx: CudaContext, source: int, mask: Array) -> tuple[Any, int]:
+    def _exact_in_passes(self, ctx: CudaContext, x_at: int, mask_at: int) -> tuple[Any, int, int]:
+        ctx.refuse_capture()
+        bits = self._bitmask.pack(ctx, mask_at)
+        count = self._bitmask.count(ctx, bits)
+        out, out_at = ctx.result((count, *self._row), self._dtype)
+        self._expand(ctx, out_at, count, x_at, bits)
+        return out, out_at, count
+
+    def _into_room(self, ctx: CudaContext, x_at: int, mask_at: int) -> tuple[Any, int]:
         if not self._size:
             return None, 0
         ctx.refuse_capture()
         room, box = ctx.workspace(self._room), Mailbox.take()
-        self.small(ctx, room.ptr, source, self._size, mask.data.ptr, box.address, False)
+        self.small(ctx, room.ptr, x_at, self._size, mask_at, box.address, False)
         return room, ctx.receive_count(box)
 
-    def _expand(self, ctx: CudaContext, out: Array, x: Array | None, bits: Any) -> None:
-        rows, routine, bitmask = len(out), self.large, self._bitmask
+    def _expand(self, ctx: CudaContext, out_at: int, rows: int, x_at: int, bits: Any) -> None:
         if not rows:
             return
-        is_sparse = rows * _SPARSE < self._size
-        if x is not None and self._x_is_turned and not is_sparse:
-            x = cast_stored(ctx, x, x.dtype)
-            routine = compaction(view_of(x), *self._key).large
+        routine, bitmask, is_sparse = self.large, self._bitmask, rows * _SPARSE < self._size
+        if not is_sparse and self._size and self._straight:
+            straightened, routine = self._straight
+            copy = straightened.copy(ctx, x_at)
+            x_at = copy.ptr
         batches = 4 if is_sparse and self._size >= _PLENTY else 1
         blocks = bitmask.chunks * 4 // batches
-        if self._is_padded:
-            blocks = max(blocks, min(blocks_for(out.size, 8 * THREADS), _MAX_PADDING_BLOCKS))
-        source, starts = 0 if x is None else x.data.ptr, bits.ptr + bitmask.starts_offset
-        routine(ctx, out.data.ptr, source, rows, bits.ptr, starts, batches, blocks=blocks)
-
-
-compaction = plan(Compaction)
+        if self._fill is not None:
+            padding_blocks = blocks_for(rows * math.prod(self._row), 8 * THREADS)
+            blocks = max(blocks, min(padding_blocks, _MAX_PADDING_BLOCKS))
+        starts = bits.ptr + bitmask.starts_offset
+        routine(ctx, out_at, x_at, rows, bits.ptr, starts, batches, blocks=blocks)
 
 
 @kernel("where_index")
-def where_index(ctx: CudaContext, condition: Array) -> Array:
-    return compaction(None, view_of(condition), condition.dtype, None).exact(ctx, None, condition)
+def where_index(condition: View) -> Job:
+    exact = Compaction(None, condition).exact
+    return lambda ctx, condition_at: exact(ctx, 0, condition_at)
 
 
 @kernel("masked_select")
-def masked_select(ctx: CudaContext, x: Array, mask: Array) -> Array:
-    return compaction(view_of(x), view_of(mask), mask.dtype, None).exact(ctx, x, mask)
+def masked_select(x: View, mask: View) -> Job:
+    return Compaction(x, mask).exact
 
 
 @kernel("where_index_static")
-def where_index_static(
-    ctx: CudaContext, condition: Array, *, size: int, fill_value: Shape
-) -> tuple[Array, Array]:
-    job = compaction(None, view_of(condition), condition.dtype, fill_value)
-    return job.static(ctx, None, condition, size)
+def where_index_static(condition: View, *, size: int, fill_value: Shape) -> Job:
+    static = Compaction(None, condition, fill_value).static
+    return lambda ctx, condition_at: static(size, ctx, 0, condition_at)
 
 
 @kernel("masked_select_static")
-def masked_select_static(
-    ctx: CudaContext, x: Array, mask: Array, *, size: int, fill_value: np.generic
-) -> tuple[Array, Array]:
-    job = compaction(view_of(x), view_of(mask), mask.dtype, np.asarray(fill_value).tobytes())
-    return job.static(ctx, x, mask, size)
+def masked_select_static(x: View, mask: View, *, size: int, fill_value: bytes) -> Job:
+    return partial(Compaction(x, mask, fill_value).static, size)

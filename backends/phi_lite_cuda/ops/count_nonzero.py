@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import struct
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import broadcast, copy_into
+from ..copying import broadcast, copier
+from ..job import Job, kernel
 from ..layout import (
     BITS,
     PACK_BYTES,
@@ -20,14 +22,11 @@ from ..layout import (
     broadcast_axes,
     is_packed,
     merged,
-    plan,
     size_of,
     view_of,
 )
 from ..routine import THREADS, Routine, blocks_for, words
-from ..runtime import Array
 from .bitmask import magnitude_bits
-from .registration import kernel
 
 _INT64 = np.dtype("int64")
 _ENOUGH_BLOCKS = 4096
@@ -61,8 +60,8 @@ def _columns(kept: Axes, reduced: Axes, itemsize: int) -> tuple[str, int, int, i
 class _Plan:
     """Broadcast axes are never walked: kept ones are copied afterwards, reduced ones multiply."""
 
-    def __init__(self, view: View, dtype: np.dtype[Any], axis: Shape) -> None:
-        axes = broadcast_axes(view)
+    def __init__(self, view: View, axis: Shape) -> None:
+        axes, dtype = broadcast_axes(view), view.dtype
         kept = [pair for position, pair in enumerate(axes) if position not in axis]
         reduced = [axes[position] for position in axis]
         self.shape = tuple(size for size, _ in kept)
@@ -87,23 +86,32 @@ class _Plan:
         instance = f"{name}<{BITS[dtype.itemsize]}, {lanes}, {encoding.name}>"
         self.routine = Routine("count_nonzero.cu", instance, "2q", tail, blocks=blocks * self.parts)
 
+    def run(self, ctx: CudaContext, x_at: int) -> Any:
+        out, out_at = ctx.result(self.shape, _INT64)
+        if self.stored_shape == self.shape:
+            self._count(ctx, x_at, out_at)
+        else:
+            counts = ctx.temporary(self.stored_shape, _INT64)
+            self._count(ctx, x_at, counts.data.ptr)
+            spread = copier(broadcast(view_of(counts), self.shape), _INT64)
+            spread(ctx, counts.data.ptr, out_at)
+        return out
 
-_plan = plan(_Plan)
+    def _count(self, ctx: CudaContext, x_at: int, counts_at: int) -> None:
+        if self.parts > 1:
+            ctx.clear(counts_at, math.prod(self.stored_shape) * _INT64.itemsize)
+        self.routine(ctx, x_at + self.offset, counts_at)
+
+
+def _zeros(shape: Shape, ctx: CudaContext, x_at: int) -> Any:
+    out, out_at = ctx.result(shape, _INT64)
+    if all(shape):
+        ctx.clear(out_at, math.prod(shape) * _INT64.itemsize)
+    return out
 
 
 @kernel("count_nonzero")
-def count_nonzero(ctx: CudaContext, x: Array, *, axis: Shape) -> Array:
+def count_nonzero(x: View, *, axis: Shape) -> Job:
     if not x.size:
-        out = ctx.output(tuple(n for at, n in enumerate(x.shape) if at not in axis), _INT64)
-        if out.size:
-            ctx.clear(out.data.ptr, out.nbytes)
-        return out
-    job = _plan(view_of(x), x.dtype, axis)
-    out = ctx.output(job.shape, _INT64)
-    counts = out if job.stored_shape == job.shape else ctx.temporary(job.stored_shape, _INT64)
-    if job.parts > 1:
-        ctx.clear(counts.data.ptr, counts.nbytes)
-    job.routine(ctx, x.data.ptr + job.offset, counts.data.ptr)
-    if counts is not out:
-        copy_into(ctx, out, broadcast(counts, job.shape))
-    return out
+        return partial(_zeros, tuple(n for at, n in enumerate(x.shape) if at not in axis))
+    return _Plan(x, axis).run

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
 from ..context import CudaContext
-from ..layout import BITS, Encoding, Shape, View, broadcast_axes, plan, size_of, view_of, widen
+from ..job import Job, kernel
+from ..layout import BITS, Encoding, Shape, View, broadcast_axes, size_of, widen
 from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
-from ..runtime import Array
 from .index import Indexer, check_index
-from .registration import kernel
 
 
 def _units_per_thread(unit: int, row_size: int) -> int:
@@ -18,16 +17,15 @@ def _units_per_thread(unit: int, row_size: int) -> int:
     return 1 if row_size == 1 else 2 if unit == 16 else 4
 
 
-@plan
 def _plan(
     x: View, index: View, batch_dims: int, mode: str, fill: bytes
 ) -> tuple[Shape, Routine | None]:
     """There is no routine when there is nothing to read."""
-    cut = batch_dims + index[0][-1]
-    shape = index[0][:-1] + x[0][cut:]
-    if not all(shape) or (mode != "fill" and not all(x[0])):
+    cut = batch_dims + index.shape[-1]
+    shape = index.shape[:-1] + x.shape[cut:]
+    if not all(shape) or (mode != "fill" and not all(x.shape)):
         return shape, None
-    unit, target, row = widen(x, broadcast_axes(x), len(x[0]) - cut)
+    unit, target, row = widen(x, broadcast_axes(x), len(x.shape) - cut)
     indexer = Indexer(index, target, batch_dims, mode)
     units = indexer.rows * size_of(row)
     encoding = Encoding(row, *indexer.layouts, extent=units)
@@ -40,18 +38,19 @@ def _plan(
 
 
 @kernel("gather_nd")
-def gather_nd(
-    ctx: CudaContext, x: Array, index: Array, *, batch_dims: int, mode: str, fill_value: np.generic
-) -> Array:
-    fill = np.asarray(fill_value).tobytes() if mode == "fill" else b"\0"
-    shape, routine = _plan(view_of(x), view_of(index), batch_dims, mode, fill)
-    out = ctx.output(shape, x.dtype)
-    if routine is not None:
-        if mode == "raise":
-            ctx.refuse_capture()
-        box = Mailbox.take() if mode == "raise" else None
-        routine(ctx, x.data.ptr, out.data.ptr, index.data.ptr, box.address if box else 0)
-        if not (box and ctx.receive_flag(box)):
-            return out
-    check_index(ctx, "gather_nd", x.shape, index, batch_dims, mode)
-    return out
+def gather_nd(x: View, index: View, *, batch_dims: int, mode: str, fill_value: bytes) -> Job:
+    shape, routine = _plan(x, index, batch_dims, mode, fill_value)
+
+    def job(ctx: CudaContext, x_at: int, index_at: int) -> Any:
+        out, out_at = ctx.result(shape, x.dtype)
+        if routine is not None:
+            if mode == "raise":
+                ctx.refuse_capture()
+            box = Mailbox.take() if mode == "raise" else None
+            routine(ctx, x_at, out_at, index_at, box.address if box else 0)
+            if not (box and ctx.receive_flag(box)):
+                return out
+        check_index(ctx, "gather_nd", x.shape, index, index_at, batch_dims, mode)
+        return out
+
+    return job

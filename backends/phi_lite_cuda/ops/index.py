@@ -19,10 +19,8 @@ from ..layout import (
     broadcast_axes,
     merged,
     size_of,
-    view_of,
 )
 from ..routine import Routine, blocks_for, words
-from ..runtime import Array
 
 _MAX_SEARCH_BLOCKS = 1024
 
@@ -36,7 +34,7 @@ class Indexer:
         self.layouts = merged(rows), merged(batches)
         self.rows = size_of(rows)
         self.room = max(depth, COMMON_RANK)
-        self._head = struct.pack("2i2q", depth, index[2] == 8, mode == "clip", step)
+        self._head = struct.pack("2i2q", depth, index.itemsize == 8, mode == "clip", step)
         self._axes = b"".join(words(*axis) for axis in target[batch_dims:]).ljust(16 * self.room)
 
     def encoded(self, encoding: Encoding) -> Part:
@@ -49,7 +47,7 @@ def _search(index: View, sizes: Shape, mode: str) -> tuple[Routine, int, Shape]:
     *rows, last = broadcast_axes(index)
     axes = [*((size if stride else 1, stride) for size, stride in rows), last]
     encoding, room = Encoding(merged(axes), general=True), max(len(sizes), COMMON_RANK)
-    tail = struct.pack("2iq", len(sizes), index[2] == 8, mode == "clip")
+    tail = struct.pack("2iq", len(sizes), index.itemsize == 8, mode == "clip")
     tail += encoding.layouts(merged(axes)) + words(*sizes).ljust(8 * room)
     routine = Routine("bad_index.cu", f"FindBadIndex<{encoding.name}, {room}>", "2q", tail)
     blocks = min(blocks_for(size_of(axes)), _MAX_SEARCH_BLOCKS)
@@ -57,18 +55,25 @@ def _search(index: View, sizes: Shape, mode: str) -> tuple[Routine, int, Shape]:
 
 
 def check_index(
-    ctx: CudaContext, op: str, x_shape: Shape, index: Array, batch_dims: int, mode: str
+    ctx: CudaContext,
+    op: str,
+    x_shape: Shape,
+    index: View,
+    index_at: int,
+    batch_dims: int,
+    mode: str,
 ) -> None:
     """Raise for the first bad element of `index`, if `mode` has any. This waits."""
     depth = index.shape[-1]
     sizes = x_shape[batch_dims : batch_dims + depth]
     if not index.size or mode == "fill" or (mode == "clip" and all(sizes)):
         return
-    routine, blocks, shape = _search(view_of(index), sizes, mode)
+    routine, blocks, shape = _search(index, sizes, mode)
     ctx.refuse_capture()
-    on_device = ctx.output((blocks, 2), np.dtype("int64"))
-    routine(ctx, index.data.ptr, on_device.data.ptr, blocks=blocks)
-    findings = ctx.copy_to_host(on_device)
+    with ctx.activate():
+        on_device = ctx.output((blocks, 2), np.dtype("int64"))
+        routine(ctx, index_at, on_device.data.ptr, blocks=blocks)
+        findings = ctx.copy_to_host(on_device)
     flat, value = map(int, findings[findings[:, 0].view("uint64").argmin()])
     if flat < 0:
         return

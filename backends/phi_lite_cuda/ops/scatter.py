@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from ..context import CudaContext
-from ..copying import DTYPES, copy_into, is_turned
+from ..copying import DTYPES, copier, is_turned
+from ..job import Job, kernel
 from ..layout import (
     BITS,
     PACK_BYTES,
@@ -20,14 +22,10 @@ from ..layout import (
     broadcast_axes,
     dense_axes,
     merged,
-    plan,
-    view_of,
 )
 from ..mailbox import Mailbox
 from ..routine import THREADS, Routine, blocks_for, words
-from ..runtime import Array
 from .index import Indexer, check_index
-from .registration import kernel
 from .sort import Sort
 
 _SMALL = 8192  # elements of x, and of the updates, that one block takes on
@@ -42,15 +40,15 @@ class _Problem:
     def __init__(
         self, x: View, index: View, updates: View, reduction: str, batch_dims: int, mode: str
     ) -> None:
-        shape, cut = x[0], batch_dims + index[0][-1]
-        self.reduction, self.itemsize = reduction, x[2]
+        shape, cut = x.shape, batch_dims + index.shape[-1]
+        self.reduction, self.itemsize = reduction, x.itemsize
         self.cells, self.row_size = math.prod(shape[:cut]), math.prod(shape[cut:])
         # Under "raise" a bad row only spoils a result that is thrown away, so it may go anywhere.
         self.skipped = self.cells if mode == "fill" else 0
         indexer = Indexer(index, dense_axes(shape[:cut]), batch_dims, mode)
         self.rows = indexer.rows
         self.x = merged(broadcast_axes(x))
-        self.updates = merged(broadcast_axes(updates, index[0][:-1] + shape[cut:]))
+        self.updates = merged(broadcast_axes(updates, index.shape[:-1] + shape[cut:]))
         self.encoding = Encoding(self.x, self.updates, *indexer.layouts, general=True)
         self.indexer = indexer.encoded(self.encoding)
         self.key_bytes = 8 if self.encoding.is_wide else 4
@@ -84,7 +82,7 @@ class _Route(ABC):
 
     @abstractmethod
     def run(
-        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+        self, ctx: CudaContext, out: int, x: int, index: Shape, updates: int, memory: int
     ) -> None: ...
 
 
@@ -96,13 +94,14 @@ class _InOneBlock(_Route):
         self._routine = Routine("scatter.cu", instance, "5q", tail, blocks=1)
 
     def run(
-        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+        self, ctx: CudaContext, out: int, x: int, index: Shape, updates: int, memory: int
     ) -> None:
-        self._routine(ctx, out.data.ptr, updates, x.data.ptr, *index)
+        self._routine(ctx, out, updates, x, *index)
 
 
 class _Atomically(_Route):
-    def __init__(self, problem: _Problem) -> None:
+    def __init__(self, problem: _Problem, x: View) -> None:
+        self._copy = copier(x, x.dtype)
         encoding, indexer = problem.encoding, problem.indexer
         instance = f"ScatterAtomically<{problem.reduction}, {encoding.name}, {indexer[0]}>"
         tail = encoding.axis(problem.row_size) + encoding.layouts(problem.updates) + indexer[1]
@@ -110,10 +109,10 @@ class _Atomically(_Route):
         self._routine = Routine("scatter.cu", instance, "4q", tail, blocks=blocks)
 
     def run(
-        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+        self, ctx: CudaContext, out: int, x: int, index: Shape, updates: int, memory: int
     ) -> None:
-        copy_into(ctx, out, x)
-        self._routine(ctx, out.data.ptr, updates, *index)
+        self._copy(ctx, x, out)
+        self._routine(ctx, out, updates, *index)
 
 
 class _ByLastClaim(_Route):
@@ -125,17 +124,17 @@ class _ByLastClaim(_Route):
         self._merge = problem.merge_cells(levels=0)
 
     def run(
-        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+        self, ctx: CudaContext, out: int, x: int, index: Shape, updates: int, memory: int
     ) -> None:
         ctx.clear(memory, self.nbytes)
         self._claim(ctx, *index, memory)
-        self._merge(ctx, out.data.ptr, updates, 0, 0, 0, x.data.ptr, memory)
+        self._merge(ctx, out, updates, 0, 0, 0, x, memory)
 
 
 class _BySorting(_Route):
     """Its memory holds the sort's, then the partial sums, then the table if there is one."""
 
-    def __init__(self, problem: _Problem, sums: bool) -> None:
+    def __init__(self, problem: _Problem, x: View, sums: bool) -> None:
         rows, key, (indexer, indexer_data) = problem.rows, problem.key, problem.indexer
         instance, tail = f"ListCells<{key}, {indexer}>", words(problem.skipped) + indexer_data
         self._list = Routine("scatter.cu", instance, "3q", tail, blocks=blocks_for(rows))
@@ -157,47 +156,40 @@ class _BySorting(_Route):
             self._mark = Routine("scatter.cu", f"MarkRuns<{key}>", "2q", tail, blocks=blocks)
             self._apply = problem.merge_cells(levels)
         else:
-            blocks = blocks_for(rows * problem.packs)
+            self._copy, blocks = copier(x, x.dtype), blocks_for(rows * problem.packs)
             self._apply = Routine("scatter.cu", f"ApplyRuns<{runs}>", "5q", tail, blocks=blocks)
 
     def run(
-        self, ctx: CudaContext, out: Array, x: Array, index: Shape, updates: int, memory: int
+        self, ctx: CudaContext, out: int, x: int, index: Shape, updates: int, memory: int
     ) -> None:
         table = memory + self._table_offset
         if self._table_bytes:
             ctx.clear(table, self._table_bytes)
         else:
-            copy_into(ctx, out, x)
+            self._copy(ctx, x, out)
         self._list(ctx, *index, memory)
         keys, rows = self._sort(ctx, memory)
-        arrays = out.data.ptr, updates, keys, rows, memory + self._sort.nbytes
+        arrays = out, updates, keys, rows, memory + self._sort.nbytes
         for level, blocks in enumerate(self._level_blocks, 1):
             self._sum(ctx, *arrays, level, blocks=blocks)
         if self._table_bytes:
             self._mark(ctx, keys, table)
-            self._apply(ctx, *arrays, x.data.ptr, table)
+            self._apply(ctx, *arrays, x, table)
         else:
             self._apply(ctx, *arrays)
 
 
 def _as_parts(view: View) -> View:
     """A complex array as a real one with one more axis."""
-    shape, strides, itemsize, misalignment = view
-    return (*shape, 2), (*strides, itemsize // 2), itemsize // 2, misalignment
+    part = np.dtype(f"f{view.itemsize // 2}")
+    return View((*view.shape, 2), (*view.strides, part.itemsize), part, view.misalignment)
 
 
-@plan
-def _plan(
-    x: View,
-    index: View,
-    updates: View,
-    dtype: np.dtype[Any],
-    reduce: str,
-    batch_dims: int,
-    mode: str,
-) -> _Route:
+def _plan(x: View, index: View, updates: View, reduce: str, batch_dims: int, mode: str) -> _Route:
+    whole, dtype = x, x.dtype
     if reduce == "add" and dtype.kind == "c":
-        x, updates, dtype = _as_parts(x), _as_parts(updates), np.dtype(f"f{dtype.itemsize // 2}")
+        x, updates = _as_parts(x), _as_parts(updates)
+        dtype = x.dtype
     elif reduce == "add" and dtype.kind == "i":
         dtype = np.dtype(f"u{dtype.itemsize}")  # the same bits, without overflow
     if reduce == "set":
@@ -209,38 +201,37 @@ def _plan(
         return _InOneBlock(problem)
     # Atomics work on whole words. Narrower sums would retry a swap for each collision.
     if reduce == "add" and dtype.name in ("uint32", "uint64"):
-        return _Atomically(problem)
-    if reduce in ("min", "max") and math.prod(x[0]) * dtype.itemsize % 4 == 0:
-        return _Atomically(problem)
+        return _Atomically(problem, whole)
+    if reduce in ("min", "max") and math.prod(x.shape) * dtype.itemsize % 4 == 0:
+        return _Atomically(problem, whole)
     if reduce == "set" and (problem.tabulates_rows or problem.is_crowded):
         return _ByLastClaim(problem)
-    return _BySorting(problem, sums=reduce != "set")
+    return _BySorting(problem, whole, sums=reduce != "set")
 
 
 @kernel("scatter_nd")
 def scatter_nd(
-    ctx: CudaContext,
-    x: Array,
-    index: Array,
-    updates: Array,
-    *,
-    reduce: str,
-    batch_dims: int,
-    mode: str,
-) -> Array:
-    out = ctx.output(x.shape, x.dtype)
-    if out.size and all(index.shape[:-1]):
-        views = view_of(x), view_of(index), view_of(updates)
-        route = _plan(*views, x.dtype, reduce, batch_dims, mode)
-        if mode == "raise":
-            ctx.refuse_capture()
-        memory = ctx.workspace(route.nbytes) if route.nbytes else None
-        box = Mailbox.take() if mode == "raise" else None
-        index_array = index.data.ptr, box.address if box else 0
-        route.run(ctx, out, x, index_array, updates.data.ptr, 0 if memory is None else memory.ptr)
-        if not (box and ctx.receive_flag(box)):
-            return out
-    else:
-        copy_into(ctx, out, x)
-    check_index(ctx, "scatter_nd", x.shape, index, batch_dims, mode)
-    return out
+    x: View, index: View, updates: View, *, reduce: str, batch_dims: int, mode: str
+) -> Job:
+    has_work = all(x.shape) and all(index.shape[:-1])
+    # Not before the result has fitted, which bounds the sizes that a plan packs.
+    planned = cache(partial(_plan, x, index, updates, reduce, batch_dims, mode))
+
+    def job(ctx: CudaContext, x_at: int, index_at: int, updates_at: int) -> Any:
+        out, out_at = ctx.result(x.shape, x.dtype)
+        if has_work:
+            route = planned()
+            if mode == "raise":
+                ctx.refuse_capture()
+            memory = ctx.workspace(route.nbytes) if route.nbytes else None
+            box = Mailbox.take() if mode == "raise" else None
+            rows = index_at, box.address if box else 0
+            route.run(ctx, out_at, x_at, rows, updates_at, 0 if memory is None else memory.ptr)
+            if not (box and ctx.receive_flag(box)):
+                return out
+        elif x.size:
+            copier(x, x.dtype)(ctx, x_at, out_at)
+        check_index(ctx, "scatter_nd", x.shape, index, index_at, batch_dims, mode)
+        return out
+
+    return job

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..context import CudaContext
-from ..layout import BITS, Shape, View, broadcast_shape, plan, view_of
+from ..job import Job, kernel
+from ..layout import BITS, Shape, View, broadcast_shape
 from ..routine import Routine
-from ..runtime import Array
 from ..walk import elementwise
-from .registration import kernel
 
 
-@plan
-def _plan(name: str, outputs: int, *inputs: View) -> tuple[Shape, Routine]:
-    shape, itemsize = broadcast_shape(*(view[0] for view in inputs)), inputs[1][2]
-    return shape, elementwise(
+def _routine(name: str, outputs: int, shape: Shape, *inputs: View) -> Routine:
+    itemsize = inputs[1].itemsize
+    return elementwise(
         "where.cu",
         name,
         [BITS[itemsize]],
@@ -25,22 +25,29 @@ def _plan(name: str, outputs: int, *inputs: View) -> tuple[Shape, Routine]:
 
 
 @kernel("where")
-def where(ctx: CudaContext, condition: Array, x: Array, y: Array) -> Array:
-    shape, routine = _plan("Where", 1, view_of(condition), view_of(x), view_of(y))
-    out = ctx.output(shape, x.dtype)
-    if out.size:
-        routine(ctx, condition.data.ptr, x.data.ptr, y.data.ptr, out.data.ptr)
-    return out
+def where(condition: View, x: View, y: View) -> Job:
+    shape, dtype = broadcast_shape(condition.shape, x.shape, y.shape), x.dtype
+    routine, has_work = _routine("Where", 1, shape, condition, x, y), all(shape)
+
+    def job(ctx: CudaContext, condition_at: int, x_at: int, y_at: int) -> Any:
+        out, out_at = ctx.result(shape, dtype)
+        if has_work:
+            routine(ctx, condition_at, x_at, y_at, out_at)
+        return out
+
+    return job
 
 
 @kernel("where_grad")
-def where_grad(
-    ctx: CudaContext, condition: Array, dout: Array, *, needs: tuple[bool, bool]
-) -> tuple[Array | None, Array | None]:
-    shape, routine = _plan("WhereGrad", 2, view_of(condition), view_of(dout))
-    dx = ctx.output(shape, dout.dtype) if needs[0] else None
-    dy = ctx.output(shape, dout.dtype) if needs[1] else None
-    if dout.size and any(needs):
-        addresses = 0 if dx is None else dx.data.ptr, 0 if dy is None else dy.data.ptr
-        routine(ctx, condition.data.ptr, dout.data.ptr, *addresses)
-    return dx, dy
+def where_grad(condition: View, dout: View, *, needs: tuple[bool, bool]) -> Job:
+    shape, dtype = dout.shape, dout.dtype
+    routine, has_work = _routine("WhereGrad", 2, shape, condition, dout), all(shape) and any(needs)
+
+    def job(ctx: CudaContext, condition_at: int, dout_at: int) -> Any:
+        dx, dx_at = ctx.result(shape, dtype) if needs[0] else (None, 0)
+        dy, dy_at = ctx.result(shape, dtype) if needs[1] else (None, 0)
+        if has_work:
+            routine(ctx, condition_at, dout_at, dx_at, dy_at)
+        return dx, dy
+
+    return job
