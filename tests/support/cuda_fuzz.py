@@ -193,12 +193,12 @@ def outcome(op, inputs, attrs):
     return [(array.shape, array.dtype, array.tobytes()) for array in arrays]
 
 
-def check(op, seed):
+def check(op, seed, on_gpu=mirrored):
     inputs, attrs = getattr(Cases([seed, OPS.index(op)]), op)()
     with phi.options(variant="reference"):
         expected = outcome(op, inputs, attrs)
     with phi.options(fallback="error"):
-        found = outcome(op, [mirrored(value) for value in inputs], attrs)
+        found = outcome(op, [on_gpu(value) for value in inputs], attrs)
     if found != expected:
         arrays = [(a.dtype, a.shape, a.strides) for a in inputs if isinstance(a, np.ndarray)]
         errors = [result for result in (found, expected) if isinstance(result, str)]

@@ -50,6 +50,13 @@ class TorchAdapter(Adapter):
     def empty(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
         return self._cuda.empty(shape, dtype, place.device)
 
+    def allocate(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
+        return self._cuda.allocate(shape, dtype, place.device)
+
+    # These are asked of each input of each call, so they skip a method's call.
+    signature_of: Any = cached_property(lambda self: self._tensors.signature_of)
+    address_of: Any = cached_property(lambda self: sys.modules["torch"].Tensor.data_ptr)
+
     def call(
         self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
     ) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from phi_lite_registry.dispatch import plan_for, unwrap
+from phi_lite_registry.dispatch import Direct, direct_for, plan_for, unwrap
 from phi_lite_registry.dtypes import cast_host_array
 from phi_lite_registry.errors import InvalidArgumentError, RegistrationError
 from phi_lite_registry.literals import list_as, read_list
@@ -26,19 +26,22 @@ from .tensors import torch_dtype
 
 def run_recorded(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Any:
     """Run a call in which some input needs a gradient."""
-    arrays, like = unwrap(op, torch_adapter, inputs)
-    plan, values = plan_for(op, arrays, attrs, torch_adapter)
-
-    def compute() -> Any:
-        return map_outputs(partial(torch_adapter.wrap, like=like), plan.run(*values))
-
-    call = plan.call
+    direct = direct_for(op, inputs, attrs, torch_adapter, torch_adapter)
+    call, function = direct or _through_views(op, inputs, attrs)
+    compute = partial(function, *inputs)
     recording = Recording.of(call.schema, inputs, call.specs, call.attrs)
     if recording is not None:
         return PhiLite.apply(compute, recording, *inputs)
     result = compute()
     require_no_gradient_is_lost(op, inputs, call.attrs, result)
     return result
+
+
+def _through_views(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]) -> Direct:
+    arrays, like = unwrap(op, torch_adapter, inputs)
+    plan, values = plan_for(op, arrays, attrs, torch_adapter)
+    wrap = partial(torch_adapter.wrap, like=like)
+    return Direct(plan.call, lambda *_: map_outputs(wrap, plan.run(*values)))
 
 
 def require_no_gradient_is_lost(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+import math
+from functools import cache, lru_cache
 from typing import Any
 
 import torch
@@ -17,6 +18,9 @@ _Array, _Pointer, _Memory = cupy.ndarray, cupy.cuda.MemoryPointer, cupy.cuda.Uno
 
 #: The `cudaStream_t` of a device. The public `current_stream` takes microseconds to build.
 current_stream = torch._C._cuda_getCurrentRawStream
+_current_device = torch._C._cuda_getDevice
+#: How torch.compile's code allocates, on the current device. `torch.empty` takes thrice as long.
+_empty_strided = torch._C._dynamo.guards._empty_strided_cuda
 
 
 class _Allocation(_Memory):  # type: ignore[misc, valid-type]
@@ -37,11 +41,17 @@ def view_of(tensor: Any) -> Any:
     return _view_at(tensor.data_ptr(), tensor)
 
 
-def empty(shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+def allocate(shape: tuple[int, ...], dtype: DType, device: int) -> Any:
     try:
-        tensor = torch.empty(shape, dtype=torch_dtype(dtype), device=_device(device))
+        if device == _current_device():
+            return _empty_strided(shape, _strides(shape[1:]) if shape else (), torch_dtype(dtype))
+        return torch.empty(shape, dtype=torch_dtype(dtype), device=_device(device))
     except torch.OutOfMemoryError as error:
         raise MemoryError(str(error)) from error
+
+
+def empty(shape: tuple[int, ...], dtype: DType, device: int) -> Any:
+    tensor = allocate(shape, dtype, device)
     memory = _Allocation(tensor.data_ptr(), tensor.nbytes, None, device)
     memory.tensor = tensor
     return _Array(shape, dtype, _Pointer(memory, 0))
@@ -81,6 +91,12 @@ def _copied(array: Any) -> Any:
             bits = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64"}.get(array.itemsize)
             copy.view(bits or array.dtype)[...] = array.view(bits or array.dtype)
     return copy.data.mem.tensor
+
+
+@lru_cache(maxsize=256)
+def _strides(row: tuple[int, ...]) -> tuple[int, ...]:
+    """Those of a C-order tensor of any number of such rows."""
+    return tuple(math.prod(filter(None, row[axis:])) for axis in range(len(row) + 1))
 
 
 @cache

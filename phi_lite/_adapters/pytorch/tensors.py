@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
@@ -36,6 +37,18 @@ def default_dtype(kind: str) -> DType:
 
 def needs_gradient(tensor: Any) -> bool:
     return bool(tensor.requires_grad and torch.is_grad_enabled()) or _is_dual(tensor)
+
+
+def signature_of(tensor: Any) -> Hashable | None:
+    """Only an ordinary CUDA tensor with its values in its memory has one."""
+    if type(tensor) not in PLAIN_TYPES or not tensor.is_cuda or tensor.is_neg() or tensor.is_conj():
+        return None
+    try:
+        if address := tensor.data_ptr():
+            return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % 16
+    except RuntimeError:
+        pass  # `readable` says why
+    return None
 
 
 def is_wrapper(tensor: Any) -> bool:
