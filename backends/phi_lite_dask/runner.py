@@ -61,12 +61,18 @@ class Runner:
         return (sys.modules["cupy"] if self.is_on_gpu else np).empty((0,) * rank, dtype)
 
 
+def require_unmasked(op: str, **chunks: Chunk) -> None:
+    """Also for tasks that read a chunk themselves, since `from_delayed` only guesses its type."""
+    for name, chunk in chunks.items():
+        if isinstance(chunk, np.ma.MaskedArray):
+            raise phi.InvalidArgumentError(
+                f"{op}: {name} has masked chunks, whose mask would be lost. "
+                f"Pass dask.array.ma.filled({name}, value)."
+            )
+
+
 def _require_plain_chunks(op: str, name: str, meta: Any) -> None:
-    if isinstance(meta, np.ma.MaskedArray):
-        raise phi.InvalidArgumentError(
-            f"{op}: {name} has masked chunks, whose mask would be lost. "
-            f"Pass dask.array.ma.filled({name}, value)."
-        )
+    require_unmasked(op, **{name: meta})
     if not isinstance(meta, np.ndarray | np.generic) and library_of(meta) is np:
         raise phi.InvalidArgumentError(
             f"{op}: {name} has chunks of type {type(meta).__name__}. "

@@ -72,6 +72,24 @@ def test_masked_chunks_are_refused():
         phi.masked_select(x, True)
 
 
+@pytest.mark.parametrize("chunks", [(2, 2), (2, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "call"),
+    [
+        ("bool", phi.where_index),
+        ("bool", lambda mask: phi.masked_select(np.ones((4, 2)), mask)),
+        ("float32", lambda x: phi.masked_select(x, True)),
+        ("int64", lambda index: phi.gather_nd(da.ones((2, 2), chunks=1), index, mode="fill")),
+        ("uint64", lambda index: phi.gather_nd(da.ones((2, 2), chunks=1), index, mode="clip")),
+    ],
+)
+def test_masked_chunks_that_were_not_announced_are_refused(dtype, call, chunks):
+    plain = da.ones((4, 2), dtype=dtype, chunks=chunks)
+    masked = plain.map_blocks(np.ma.masked_equal, 1, meta=np.empty((0, 0), dtype))
+    with pytest.raises(phi.InvalidArgumentError, match="whose mask would be lost"):
+        call(masked).compute()
+
+
 def test_chunks_of_another_type_are_refused():
     sparse = pytest.importorskip("scipy.sparse", reason="SciPy is not installed")
     x = da.eye(4, chunks=2).map_blocks(sparse.csr_array)

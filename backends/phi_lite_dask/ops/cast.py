@@ -11,7 +11,7 @@ from dask.array import Array
 import phi_lite as phi
 
 from ..graph import Graph
-from ..runner import Chunk, library_of
+from ..runner import Chunk, library_of, require_unmasked
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -35,6 +35,7 @@ def _saturates(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
 
 def _cast(dtype: np.dtype[Any], chunk: Chunk) -> Chunk:
     if _saturates(chunk.dtype, dtype):
+        require_unmasked("cast", array=chunk)
         library = library_of(chunk)
         return library.asarray(library.minimum(chunk, np.uint64(2**63 - 1))).astype(dtype)
     with np.errstate(invalid="ignore"):  # a signalling NaN is a value like any other

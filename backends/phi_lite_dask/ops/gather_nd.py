@@ -23,7 +23,7 @@ from ..alignment import Operand, SizeCheck, align, unknown_sizes_error
 from ..chunking import edges_of, guest_values, is_unknown, largest_chunk, rechunk
 from ..exchange import Mail, Parcel, cut, deliver, opened
 from ..graph import Block, Graph, blocks_of, chunk_of
-from ..runner import Chunk, Runner, library_of
+from ..runner import Chunk, Runner, library_of, require_unmasked
 from .cast import unsaturated
 from .index_check import add_verdicts
 
@@ -172,6 +172,7 @@ class _Tasks:
 
     def ask(self, asker: int, first_owner: int, edges: Sequence[Any], index: Chunk) -> Mail:
         """A request for each owner, and for the asker each row's place among the replies."""
+        require_unmasked(_OP, index=index)
         library = library_of(index)
         rows = index.reshape(-1, len(edges))
         count = len(rows)

@@ -17,7 +17,7 @@ from ..bands import Banding, Box, Tile, is_in_order
 from ..chunking import is_unknown, largest_chunk
 from ..exchange import Mail, Parcel, opened
 from ..graph import Block, Graph, blocks_of
-from ..runner import Chunk, Runner, library_of
+from ..runner import Chunk, Runner, library_of, require_unmasked
 
 
 def masked_select(options: Mapping[str, Any], x: Array, mask: Array) -> Array:
@@ -93,6 +93,7 @@ class _Selection:
 
     def pack(self, run_axis: int, x: Chunk, mask: Chunk, tile: Tile) -> Mail:
         """For each band: what this chunk selects there, and the length of each run."""
+        require_unmasked(self.op, x=x, mask=mask)
         x, mask = self.run.on_one_place(x, mask)
         library = library_of(x)
         if self.op == "masked_select":

@@ -14,7 +14,7 @@ from ..bands import Banding, Box, Tile, is_in_order
 from ..chunking import edges_of, is_unknown
 from ..exchange import Mail, Parcel, opened
 from ..graph import Block, Graph, blocks_of, chunk_of
-from ..runner import Chunk, Runner, library_of
+from ..runner import Chunk, Runner, library_of, require_unmasked
 
 _OP = "where_index"
 
@@ -88,6 +88,7 @@ def _coordinates(run: Runner, chunk: Chunk, corner: Any) -> Chunk:
 
 
 def _pack(run: Runner, chunk: Chunk, tile: Tile) -> Mail:
+    require_unmasked(_OP, condition=chunk)
     library, truth = library_of(chunk), _truth(run, chunk)
     return Mail(
         [
