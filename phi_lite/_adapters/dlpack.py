@@ -14,6 +14,7 @@ from phi_lite_registry.tensors import resolve_place
 
 # DLDeviceType: plain and pinned host memory; plain and managed CUDA memory.
 _HOST_DEVICES, _CUDA_DEVICES = (1, 3), (2, 13)
+_NUMPY_READS_VERSIONS = not np.__version__.startswith("2.0.")
 
 
 class Capsule:
@@ -100,7 +101,7 @@ def view_of(producer: Any) -> Any:
             "Move it to the CPU or to CUDA."
         )
     try:
-        capsule = _export(producer, stream)
+        capsule = _export(producer, stream, consumer is not np or _NUMPY_READS_VERSIONS)
         capsule.device = kind, device
         was_bfloat16 = relabel_bfloat16(capsule.handle)
         if consumer is np:
@@ -138,10 +139,12 @@ def imported(from_dlpack: Any, result: Any) -> Any:
     return from_dlpack(BFloat16Export(result.view("uint16")))
 
 
-def _export(producer: Any, stream: int | None) -> Capsule:
+def _export(producer: Any, stream: int | None, versioned: bool) -> Capsule:
     capsule = Capsule()
-    try:  # without `max_version`, a producer refuses to export a read-only array
-        capsule.handle = producer.__dlpack__(stream=stream, max_version=(1, 0))
+    # Without `max_version`, a producer refuses to export a read-only array.
+    request = {"max_version": (1, 0)} if versioned else {}
+    try:
+        capsule.handle = producer.__dlpack__(stream=stream, **request)
     except TypeError:
         capsule.handle = producer.__dlpack__(stream=stream)
     return capsule

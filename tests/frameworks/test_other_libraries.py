@@ -30,6 +30,7 @@ class Namespaced(Producer):
         return types.SimpleNamespace(from_dlpack=lambda x: Namespaced(np.from_dlpack(x)))
 
 
+@pytest.mark.skipif(np.__version__.startswith("2.0."), reason="needs NumPy's versioned DLPack")
 def test_a_producer_is_read_in_place_even_if_read_only():
     values = np.arange(6)[::-2]
     values.flags.writeable = False
@@ -39,6 +40,23 @@ def test_a_producer_is_read_in_place_even_if_read_only():
 
 def test_a_producer_from_before_versions():
     assert phi.where_index(OldProducer(np.array([0, 2]))).tolist() == [[1]]
+
+
+def test_numpy_2_0_is_given_no_versioned_capsule():
+    run_python("""
+        import numpy as np
+        np.__version__ = "2.0.2"
+        import phi_lite as phi
+        values, requests = np.array([0, 2]), []
+        class Producer:
+            def __dlpack__(self, **request):
+                requests.append(request)
+                return values.__dlpack__()
+            def __dlpack_device__(self):
+                return values.__dlpack_device__()
+        assert phi.where_index(Producer()).tolist() == [[1]]
+        assert requests == [{"stream": None}]
+    """)
 
 
 def test_a_result_comes_back_through_the_namespace():
