@@ -19,7 +19,7 @@ import phi_lite as phi
 from . import machine, tables
 from .devices import Cpu, Cuda, Device, Skip
 from .results import PUBLISHED, ROOT, Results, Row
-from .suites import SUITES, Job, Planner, precompile
+from .suites import SUITES, Job, Planner
 
 _PEERS = ("PyTorch", "Paddle")
 
@@ -81,9 +81,6 @@ def run_jobs(jobs: Sequence[Job], results: Results, path: Path) -> Iterator[Row]
     with Progress(*columns, console=console, auto_refresh=False, transient=True) as progress:
         task = progress.add_task("compiling", total=len(jobs))
         started = perf_counter()
-        on_gpu = [job for job in jobs if job.device.name == "cuda"]
-        if on_gpu:
-            precompile(on_gpu[0].device, [job.case for job in on_gpu if job.case])
         for done, job in enumerate(jobs):
             progress.update(task, description=f"{job.label:70.70}", completed=done, refresh=True)
             if not console.is_terminal and done % 10 == 0:

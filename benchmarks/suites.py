@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from typing import NamedTuple
 from . import cases, dispatch, scaling
 from .cases import Case
 from .devices import Cpu, Device, Skip
-from .race import all_spellings, our_call, race
+from .race import race
 from .results import Row
 
 #: Memory comes first, before any library has a large buffer of its own to reuse.
@@ -95,18 +93,3 @@ def peer_needed(device: Device, case: Case) -> str | None:
     if device.name == "cuda" and case.op.endswith("_static"):
         return "PyTorch"
     return case.against
-
-
-def precompile(device: Device, listed: Iterable[Case]) -> None:
-    """Run small copies of the cases on many threads, as NVRTC takes longer than the timing."""
-
-    def run(case: Case) -> None:
-        arguments = device.inputs.arguments(case)
-        theirs = [spelling.call for spelling in all_spellings(device, case, arguments)]
-        for call in our_call(case.op, arguments), *theirs:
-            with contextlib.suppress(Exception):  # the case's own row will report it
-                call()
-
-    with ThreadPoolExecutor(device.threads) as pool:
-        for case in dict.fromkeys(case.capped(20) for case in listed):
-            pool.submit(run, case)

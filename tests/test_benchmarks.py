@@ -19,7 +19,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.peers import Peer, Spelling
 from benchmarks.race import assemble, our_call, race
 from benchmarks.results import Results, Row, one_line
-from benchmarks.suites import Job, Planner, peer_needed, precompile
+from benchmarks.suites import Job, Planner, peer_needed
 from benchmarks.timing import Timing
 
 MACHINE = {"cpu": "Some CPU", "isa": "avx2", "threads": 2, "gpu": "Some card"}
@@ -61,7 +61,6 @@ def test_pytorch_spellings_agree_with_ours():
 @pytest.mark.cuda
 def test_gpu_spellings_agree_with_ours():
     device = devices.Cuda(8, ["PyTorch"], print)
-    precompile(device, ALL_CASES)
     assert_all_agree(device)
 
 
