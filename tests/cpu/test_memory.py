@@ -50,3 +50,27 @@ def test_a_huge_broadcast_with_a_small_result_is_not_walked():
     assert (rows.tolist(), count) == ([[700, 0], [700, 1]], 2**41)
     values, count = phi.masked_select_static(np.arange(2**10)[:, None], mask, size=2)
     assert (values.tolist(), count) == ([700, 700], 2**41)
+
+
+def test_a_static_op_reads_few_repeats_of_many_broadcast_axes():
+    mask = np.broadcast_to(True, (2**12,) * 4)
+    rows, count = phi.where_index_static(mask, size=2**12 + 1)
+    assert (rows[-2:].tolist(), count) == ([[0, 0, 0, 2**12 - 1], [0, 0, 1, 0]], 2**48)
+    mask = np.broadcast_to(np.arange(2**20) % 2 == 1, (2**25, 2**20))
+    values, count = phi.masked_select_static(np.arange(2**20), mask, size=2**20)
+    assert count == 2**44 and np.array_equal(values, np.tile(np.arange(1, 2**20, 2), 2))
+
+
+def test_a_static_op_finds_the_first_elements_of_any_huge_broadcast():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        distinct = rng.random(rng.choice([1, 1, 3], 4)) < rng.random()
+        distinct = np.expand_dims(distinct, long_axis := int(rng.integers(5)))
+        shape = [length if length > 1 else int(rng.integers(1, 5)) for length in distinct.shape]
+        size = int(rng.integers(40))
+        shape[long_axis] = size  # as far as the first `size` elements can reach
+        expected = np.argwhere(np.broadcast_to(distinct, shape))[:size]
+        shape[long_axis] = 2**30
+        mask = np.broadcast_to(distinct, shape)
+        rows, _ = phi.where_index_static(mask, size=size, fill_value=-1)
+        assert np.array_equal(rows[rows[:, 0] >= 0], expected)

@@ -146,7 +146,7 @@ void masked_select_static(Call& call, const View& x, const View& mask, int64_t s
   const Dims shape = broadcast_shapes(x.shape, mask.shape);
   const View full_mask = mask.broadcast_to(shape);
   const auto huge_count = count_if_huge_broadcast(call, full_mask);
-  const View part = huge_count ? corner_with_first(full_mask, size) : full_mask;
+  const View part = huge_count ? corner_with_first(full_mask, *huge_count, size) : full_mask;
   Selection selection(call, part);
   *count = huge_count.value_or(selection.count());
   selection.keep_first(size);

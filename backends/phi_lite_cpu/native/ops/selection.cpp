@@ -80,10 +80,16 @@ std::optional<int64_t> count_if_huge_broadcast(Call& call, const View& mask) {
   return count_true(call, mask);
 }
 
-View corner_with_first(const View& mask, int64_t limit) {
+View corner_with_first(const View& mask, int64_t count, int64_t limit) {
+  const Dims distinct = mask.without_repeats(mask.rank()).shape;
   View corner = mask;
-  for (int axis = 0; axis < mask.rank(); ++axis) {
-    if (mask.strides[axis] == 0) corner.shape[axis] = std::min(mask.shape[axis], limit);
+  int64_t per_step = 1;  // A step along `axis` has no true elements, or at least this many.
+  for (int axis = mask.rank() - 1; axis >= 0; --axis) {
+    if (mask.strides[axis] != 0) continue;
+    if (distinct.product(0, axis) == 1) per_step = count / mask.shape.product(0, axis + 1);
+    per_step = std::max<int64_t>(per_step, 1);
+    corner.shape[axis] = std::min(mask.shape[axis], ceil_div(std::min(limit, count), per_step));
+    per_step *= corner.shape[axis];
   }
   return corner;
 }

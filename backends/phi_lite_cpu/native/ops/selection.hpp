@@ -73,8 +73,8 @@ constexpr int64_t kSparseSpacing = 24;
 // that cannot fit is refused at once. Nothing for other masks.
 std::optional<int64_t> count_if_huge_broadcast(Call& call, const View& mask);
 
-// A corner of `mask` that holds its first `limit` true elements: past that many steps, a
-// broadcast axis only repeats elements that come too late.
-View corner_with_first(const View& mask, int64_t limit);
+// A corner of `mask` that holds the first `limit` of its `count` true elements: after some steps,
+// a broadcast axis only repeats elements that come too late.
+View corner_with_first(const View& mask, int64_t count, int64_t limit);
 
 }  // namespace phi

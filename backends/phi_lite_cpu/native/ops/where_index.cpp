@@ -130,7 +130,7 @@ void where_index_static(Call& call, const View& condition, int64_t size, const D
   int64_t* out = call.allocate_int64(0, {size, rank});
   int64_t* count = call.allocate_int64(1, {});
   const auto huge_count = count_if_huge_broadcast(call, condition);
-  const View part = huge_count ? corner_with_first(condition, size) : condition;
+  const View part = huge_count ? corner_with_first(condition, *huge_count, size) : condition;
   Selection selection(call, part);
   *count = huge_count.value_or(selection.count());
   selection.keep_first(size);
