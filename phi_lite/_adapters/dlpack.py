@@ -14,6 +14,7 @@ from phi_lite_registry.tensors import resolve_place
 
 # DLDeviceType: plain and pinned host memory; plain and managed CUDA memory.
 _HOST_DEVICES, _CUDA_DEVICES = (1, 3), (2, 13)
+_REFUSALS = BufferError, RuntimeError, TypeError, ValueError
 _NUMPY_READS_VERSIONS = not np.__version__.startswith("2.0.")
 
 
@@ -39,7 +40,23 @@ class Capsule:
         return self.device
 
 
-class DLPackAdapter(Adapter):
+class UnfitResultError(Exception):
+    """Why a library cannot hold a result. From `wrap`, which does not know the op, to `call`."""
+
+
+class RefusingAdapter(Adapter):
+    """An adapter whose `wrap` may raise `UnfitResultError`."""
+
+    def call(
+        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
+    ) -> Any:
+        try:
+            return super().call(op, inputs, attrs, proceed)
+        except UnfitResultError as error:
+            raise InvalidArgumentError(f"{op}: the result {error}") from error.__cause__
+
+
+class DLPackAdapter(RefusingAdapter):
     """Results come back through the array's own namespace, or else as NumPy or CuPy arrays."""
 
     name = "dlpack"
@@ -56,7 +73,7 @@ class DLPackAdapter(Adapter):
         array = settled(array)
         if not hasattr(like, "__array_namespace__"):
             return array
-        return imported(like.__array_namespace__().from_dlpack, array)
+        return handed_over(like.__array_namespace__().from_dlpack, array)
 
     def needs_gradient(self, array: Any) -> bool:
         return getattr(array, "requires_grad", False) is True
@@ -109,7 +126,7 @@ def view_of(producer: Any) -> Any:
         else:
             with consumer.cuda.Device(device):
                 view = consumer.from_dlpack(capsule)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except _REFUSALS as error:
         raise InvalidArgumentError(
             f"The array did not pass through DLPack: {str(error).rstrip('.')}. "
             "Pass a dense array of a supported dtype."
@@ -137,6 +154,18 @@ def imported(from_dlpack: Any, result: Any) -> Any:
     from .capsules import BFloat16Export
 
     return from_dlpack(BFloat16Export(result.view("uint16")))
+
+
+def handed_over(from_dlpack: Any, result: Any) -> Any:
+    """`imported`, for a library that may lack the result's dtype or rank."""
+    try:
+        return imported(from_dlpack, result)
+    except _REFUSALS as error:
+        reason = str(error).partition("\n")[0].rstrip(". ")
+        raise UnfitResultError(
+            f"has shape {result.shape} and dtype {name_of(result.dtype)}, which the inputs' "
+            f"library refused: {reason}. Pass NumPy or CuPy arrays alone."
+        ) from error
 
 
 def _export(producer: Any, stream: int | None, versioned: bool) -> Capsule:

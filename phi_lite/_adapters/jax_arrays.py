@@ -8,23 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from phi_lite_registry.adapter import Adapter, Proceed
+from phi_lite_registry.adapter import Proceed
 from phi_lite_registry.dispatch import plan_for, unwrap
 from phi_lite_registry.dtypes import DEFAULT_DTYPES, DType, kind_of
 from phi_lite_registry.errors import InvalidArgumentError
 
-from .dlpack import imported, settled, view_of
+from .dlpack import RefusingAdapter, UnfitResultError, imported, settled, view_of
 
 _INT32_MAX = 2**31 - 1
 _ENABLE_X64 = 'Call jax.config.update("jax_enable_x64", True)'
 _COUNTING_OPS = ("where_index", "where_index_static", "count_nonzero", "masked_select_static")
 
 
-class _TooWideError(Exception):
-    """From `wrap`, which does not know the op, to `call`, which does."""
-
-
-class JaxAdapter(Adapter):
+class JaxAdapter(RefusingAdapter):
     name = "jax"
     interface_version = 1
     priority = -10
@@ -83,13 +79,7 @@ class JaxAdapter(Adapter):
     ) -> Any:
         if op in _COUNTING_OPS and self.default_dtype("i").itemsize == 4:
             self._require_int32_suffices(op, inputs, attrs)
-        try:
-            return proceed(op, inputs, attrs)
-        except _TooWideError as error:
-            raise InvalidArgumentError(
-                f"{op}: the result {error}, which JAX cannot hold while jax_enable_x64 is off. "
-                f"{_ENABLE_X64}, or cast the inputs to 32 bits."
-            ) from None
+        return super().call(op, inputs, attrs, proceed)
 
     def _require_int32_suffices(
         self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any]
@@ -124,9 +114,16 @@ def _narrowed(array: Any) -> Any:
     if dtype == array.dtype:
         return array
     if dtype.kind not in "iu":
-        raise _TooWideError(f"has dtype {array.dtype}")
+        raise _too_wide(f"has dtype {array.dtype}")
     limits = np.iinfo(dtype)
     for value in (int(array.min()), int(array.max())) if array.size else ():
         if not limits.min <= value <= limits.max:
-            raise _TooWideError(f"holds {value}")
+            raise _too_wide(f"holds {value}")
     return array.astype(dtype)
+
+
+def _too_wide(fact: str) -> UnfitResultError:
+    return UnfitResultError(
+        f"{fact}, which JAX cannot hold while jax_enable_x64 is off. "
+        f"{_ENABLE_X64}, or cast the inputs to 32 bits."
+    )

@@ -5,14 +5,13 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from phi_lite_registry.adapter import Adapter
 from phi_lite_registry.dtypes import DEFAULT_DTYPES, DType, as_dtype
 from phi_lite_registry.errors import InvalidArgumentError
 
-from .dlpack import imported, settled, view_of
+from .dlpack import RefusingAdapter, handed_over, settled, view_of
 
 
-class PaddleAdapter(Adapter):
+class PaddleAdapter(RefusingAdapter):
     name = "paddle"
     interface_version = 1
     priority = -10
@@ -57,4 +56,4 @@ class PaddleAdapter(Adapter):
     def wrap(self, array: Any, like: Any) -> Any:
         import paddle
 
-        return imported(paddle.from_dlpack, settled(array))
+        return handed_over(paddle.from_dlpack, settled(array))

@@ -64,6 +64,18 @@ def test_a_result_comes_back_through_the_namespace():
     assert type(out) is Namespaced and out.values.tolist() == [[1]]
 
 
+def test_a_result_that_the_namespace_refuses():
+    def refuse(array):
+        raise TypeError("no float16 here")
+
+    class Narrow(Producer):
+        def __array_namespace__(self):
+            return types.SimpleNamespace(from_dlpack=refuse)
+
+    with pytest.raises(phi.InvalidArgumentError, match=r"masked_select: the result.*no float16"):
+        phi.masked_select(np.ones(1, "float16"), Narrow(np.array([True])))
+
+
 @pytest.mark.cuda
 def test_a_producer_on_the_gpu():
     out = phi.where_index(Producer(phi.to_tensor([0, 2], place="cuda")))

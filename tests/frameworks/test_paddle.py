@@ -44,6 +44,11 @@ def test_tensors_that_no_kernel_can_read():
             phi.count_nonzero(x)
 
 
+def test_a_result_with_more_axes_than_paddle_has():
+    with pytest.raises(phi.InvalidArgumentError, match=r"where: the result has shape \(1, 1, "):
+        phi.where(np.ones((1,) * 10, bool), paddle.ones([2]), 0)
+
+
 def test_a_static_graph_is_refused():
     paddle.enable_static()
     try:
