@@ -7,6 +7,15 @@ PHI_INLINE i64 own_unit(int j) {
   return (i64(blockIdx.x) * kUnits + j) * kThreads + threadIdx.x;
 }
 
+// A streaming store, which leaves the cache to the parts of `x` that may be read again.
+template <class T>
+PHI_INLINE void write_streaming(T* to, T value) {
+  __stcs(to, value);
+}
+PHI_INLINE void write_streaming(u128* to, u128 value) {
+  __stcs(reinterpret_cast<uint4*>(to), bit_cast<uint4>(value));
+}
+
 template <class T, int kUnits, class Layout, int kDepth>
 struct Gather {
   using Index = typename Layout::Index;
@@ -37,7 +46,7 @@ struct Gather {
     }
 #pragma unroll
     for (int j = 0; j < kUnits; ++j) {
-      if (own_unit<kUnits>(j) < units) out[own_unit<kUnits>(j)] = values[j];
+      if (own_unit<kUnits>(j) < units) write_streaming(out + own_unit<kUnits>(j), values[j]);
     }
   }
 };
