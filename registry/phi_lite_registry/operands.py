@@ -103,6 +103,7 @@ def _describe_host_value(
         return value, ("scalar", 0, (), dtype, default)
     name = input_name(op, position)
     if owner == "list":
+        _require_readable_items(op, name, value)
         array = read_list(op, name, value)
         is_default = array.dtype in DEFAULT_DTYPES.values()
         dtype = default_dtype(array.dtype.kind) if is_default else array.dtype
@@ -120,6 +121,25 @@ def _describe_host_value(
         )
     values, descriptions = describe(op, [np.asarray(value)], adapter)
     return values[0], descriptions[0]
+
+
+def _require_readable_items(op: str, name: str, values: Any, depth: int = 0) -> None:
+    """NumPy would cut an item's graph, or compute it, in silence."""
+    if depth > 64:
+        raise InvalidArgumentError(f"{op}: {name} is nested past 64 levels, so it is no array.")
+    if type(values) is range or {int, float, bool}.issuperset(map(type, values)):
+        return
+    for item in values:
+        owner = owner_of(item)
+        if owner == "list":
+            _require_readable_items(op, name, item, depth + 1)
+        elif (isinstance(owner, Adapter) and owner.needs_gradient(item)) or (
+            isinstance(owner, Backend) and owner.name != HOST
+        ):
+            raise InvalidArgumentError(
+                f"{op}: {name} is a list that holds {owner.name} arrays. "
+                "Stack them into one with their own library."
+            )
 
 
 def input_name(op: str, position: int) -> str:

@@ -56,3 +56,9 @@ def test_a_static_graph_is_refused():
             phi.count_nonzero(paddle.static.data("x", [2]))
     finally:
         paddle.disable_static()
+
+
+def test_a_list_does_not_hide_a_gradient():
+    x = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    with pytest.raises(phi.InvalidArgumentError, match="x is a list that holds paddle arrays"):
+        phi.masked_select([x[0], x[1]], [True, False])

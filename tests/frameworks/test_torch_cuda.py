@@ -104,3 +104,11 @@ def test_the_compilers_own_graphs():
     for spread in 1, 5, 0, 2:
         x = torch.randn(4096, device="cuda") * spread
         assert_static_step(x, step(x))
+
+
+def test_a_view_of_freed_storage_is_refused():
+    view = torch.ones(64, device="cuda")[16:]
+    assert phi.count_nonzero(view) == 48
+    view.untyped_storage().resize_(0)
+    with pytest.raises(phi.InvalidArgumentError, match="no memory"):
+        phi.count_nonzero(view)

@@ -99,8 +99,8 @@ def test_a_simulated_device_does_not_mix_with_tensors():
         phi.masked_select(torch.ones(1), phi.to_tensor([True], place="xpu"))
 
 
-def freed():
-    x = torch.ones(4)
+def freed(offset=0):
+    x = torch.ones(4)[offset:]
     x.untyped_storage().resize_(0)
     return x
 
@@ -117,6 +117,7 @@ def freed():
         (lambda: torch.ones(2).to(torch.float8_e5m2), "float8_e5m2"),
         (lambda: torch.ones([1] * 65), "65 axes"),
         (freed, "no memory"),
+        (lambda: freed(offset=1), "no memory"),
     ],
 )
 def test_tensors_that_no_kernel_can_read(make, message):

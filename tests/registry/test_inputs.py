@@ -151,3 +151,12 @@ def test_the_reference_gathers_without_copying_all_of_x(run):
     table = np.broadcast_to(np.array([[1, 2], [3, 4]], "int8"), (2**25, 2**25, 2, 2))
     with phi.options(variant="reference"):
         assert run("gather_nd", table, [[7, -1, 1], [0, 0, 0]]).tolist() == [[3, 4], [1, 2]]
+
+
+def test_a_list_does_not_move_device_arrays_or_recurse_for_ever(run, toy):
+    with pytest.raises(phi.InvalidArgumentError, match="a list that holds toy arrays"):
+        run("where_index", [[phi.to_tensor(X, "toy")]])
+    endless = []
+    endless += [endless, endless]
+    with pytest.raises(phi.InvalidArgumentError, match="nested past 64 levels"):
+        run("where_index", endless)

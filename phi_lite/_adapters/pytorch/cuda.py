@@ -11,7 +11,7 @@ import torch
 from phi_lite_registry.dtypes import DType
 
 from ..dlpack import load_cupy
-from .tensors import PLAIN_TYPES, numpy_dtype, readable, torch_dtype
+from .tensors import PLAIN_TYPES, address_in_storage, numpy_dtype, readable, torch_dtype
 
 cupy = load_cupy()
 _Array, _Pointer, _Memory = cupy.ndarray, cupy.cuda.MemoryPointer, cupy.cuda.UnownedMemory
@@ -33,7 +33,7 @@ def view_of(tensor: Any) -> Any:
     """A CuPy array that keeps the tensor alive. `cupy.from_dlpack` takes ten times as long."""
     try:
         is_plain = type(tensor) in PLAIN_TYPES and not (tensor.is_neg() or tensor.is_conj())
-        if is_plain and (address := tensor.data_ptr()):
+        if is_plain and (address := address_in_storage(tensor)):
             return _view_at(address, tensor)
     except (RuntimeError, ValueError):
         pass  # `readable` says why

@@ -56,7 +56,7 @@ def plain_views(op: str | None, inputs: Sequence[Any]) -> Any:
                 not value.is_cpu
                 or (value.requires_grad and op is not None and torch.is_grad_enabled())
                 or value.is_neg()
-                or not value.data_ptr()
+                or not value.untyped_storage().data_ptr()
             ):
                 return None
             elif value.dtype in _REAL_DTYPES:

@@ -44,11 +44,18 @@ def signature_of(tensor: Any) -> Hashable | None:
     if type(tensor) not in PLAIN_TYPES or not tensor.is_cuda or tensor.is_neg() or tensor.is_conj():
         return None
     try:
-        if address := tensor.data_ptr():
+        if address := address_in_storage(tensor):
             return tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address % 16
     except RuntimeError:
         pass  # `readable` says why
     return None
+
+
+def address_in_storage(tensor: Any) -> int:
+    """Its `data_ptr()`, or 0 with no memory: a view of freed storage still adds its offset."""
+    address: int = tensor.data_ptr()
+    offset = tensor.storage_offset()
+    return 0 if offset and address == offset * tensor.itemsize else address
 
 
 def is_wrapper(tensor: Any) -> bool:
@@ -94,7 +101,7 @@ def readable(tensor: Any) -> Any:
 
 
 def _is_unallocated(tensor: Any) -> bool:
-    return bool(tensor.numel()) and not tensor.data_ptr()
+    return bool(tensor.numel()) and not address_in_storage(tensor)
 
 
 def _is_dual(tensor: Any) -> bool:
