@@ -70,7 +70,8 @@ class VerificationError(PhiError, RuntimeError):
     """Under `verify`, a kernel differs from the reference."""
 
 
-class OutOfMemoryError(PhiError, MemoryError):
+# MemoryError comes first: otherwise Python refuses its `__new__`, by which Dask rebuilds errors.
+class OutOfMemoryError(MemoryError, PhiError):
     """An allocation failed; the message names the place and the bytes."""
 
 

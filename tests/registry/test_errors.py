@@ -21,6 +21,7 @@ import phi_lite as phi
 def test_each_error_is_a_builtin_too_and_pickles_under_its_public_name(name, builtin):
     error = getattr(phi, name)("why")
     assert isinstance(error, phi.PhiError) and isinstance(error, builtin)
+    assert type(type(error).__new__(type(error))) is type(error)  # as tblib unpickles
     assert b"phi_lite_registry" not in pickle.dumps(error)
     assert repr(pickle.loads(pickle.dumps(error))) == f"{name}('why')"
 
