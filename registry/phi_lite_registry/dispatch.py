@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
         return direct.function(*inputs)
     adapter = adapter_of(inputs)
     if adapter is not None:
-        return adapter.call(op, inputs, attrs, partial(run_foreign, adapter))
+        return adapter.call(op, inputs, attrs, MethodType(run_foreign, adapter))  # a quick partial
     plan, values = plan_for(op, inputs, attrs, None)
     return plan.run(*values)
 
@@ -58,7 +58,9 @@ def bind(
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     plugins.load()
     schema = table.schemas.get(op) if isinstance(op, str) else None
-    return schema.bind(inputs, keywords) if schema else (inputs, keywords)
+    if schema is None or keywords.keys().isdisjoint(schema.inputs):
+        return inputs, keywords
+    return schema.bind(inputs, keywords)
 
 
 def adapter_of(inputs: Sequence[Any]) -> Adapter | None:

@@ -56,8 +56,6 @@ class Schema:
         self, inputs: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Move the inputs that were passed by name to their positions."""
-        if keywords.keys().isdisjoint(self.inputs):
-            return inputs, keywords
         attrs = dict(keywords)
         for name in self.inputs[: len(inputs)]:
             if name in attrs:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from phi_lite_registry.adapter import Adapter, Proceed
+from phi_lite_registry.adapter import Adapter
 from phi_lite_registry.dtypes import DType
 from phi_lite_registry.place import Place
 
@@ -53,17 +53,10 @@ class TorchAdapter(Adapter):
     def allocate(self, shape: tuple[int, ...], dtype: DType, place: Place) -> Any:
         return self._cuda.allocate(shape, dtype, place.device)
 
-    # These are asked of each input of each call, so they skip a method's call.
+    # These are on the path of each call, so they skip a method's call.
     signature_of: Any = cached_property(lambda self: self._tensors.signature_of)
     address_of: Any = cached_property(lambda self: sys.modules["torch"].Tensor.data_ptr)
-
-    def call(
-        self, op: str, inputs: tuple[Any, ...], attrs: dict[str, Any], proceed: Proceed
-    ) -> Any:
-        from .calls import call
-
-        self.call = call  # type: ignore[method-assign]  # later calls skip this frame
-        return call(op, inputs, attrs, proceed)
+    call: Any = cached_property(lambda self: importlib.import_module(".calls", __name__).call)
 
     # Not `import` in each method, which would cost a small call a tenth of its time.
     _cuda: Any = cached_property(lambda self: importlib.import_module(".cuda", __name__))
