@@ -8,7 +8,7 @@ export PHI_LITE_REQUIRE_NATIVE ?= 1
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet
 PACKAGE := $(VENV)/.package-$(EXTRAS)
-NATIVE := $(shell find registry/*/native backends/*/native -type f) CMakeLists.txt
+NATIVE := $(shell find registry/*/native phi_lite/*/native backends/*/native -type f) CMakeLists.txt
 FORMATTED = $(shell git ls-files '*.cpp' '*.hpp' '*.cu' '*.cuh')
 
 .PHONY: demo test test-full test-large lint docs bench everything clean
@@ -30,9 +30,9 @@ test-large: $(PACKAGE) $(VENV)/.group-test
 lint: $(PACKAGE) $(VENV)/.group-lint $(VENV)/.group-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/.group-lint
 	$(BIN)/mkdocs build --strict

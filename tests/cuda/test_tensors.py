@@ -1,5 +1,7 @@
 """The built-in kernels on PyTorch tensors, which they take with no CuPy array in between."""
 
+import gc
+
 import numpy as np
 import pytest
 from support import cuda_fuzz
@@ -91,6 +93,7 @@ def test_a_bad_index_that_is_still_being_written_on_a_side_stream():
 
 
 def test_no_input_or_working_memory_outlives_its_call():
+    gc.collect()  # or what earlier tests left might be freed midway
     before = torch.cuda.memory_allocated()
     x = torch.ones(300, 301, device="cuda").T
     phi.masked_select(x, x > 0), phi.where(x > 0, x, 0.0)

@@ -1,9 +1,11 @@
 """Tensors go in without a copy and come back as tensors; those that cannot are refused."""
 
 import warnings
+import weakref
 
 import numpy as np
 import pytest
+from support.processes import run_python
 from support.torch_calls import mask, on, torch
 
 import phi_lite as phi
@@ -147,3 +149,26 @@ def test_transforms_that_would_lose_a_gradient_are_refused():
         assert loss(x) == 6
         with pytest.raises(phi.InvalidArgumentError, match="forward-mode"):
             loss(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_tensors_work_without_the_native_views():
+    code = """
+        import sys
+        sys.modules["phi_lite._adapters._views"] = None
+        import torch, phi_lite as phi
+        x = torch.tensor([[0, 3], [5, 0]], dtype=torch.bfloat16).T
+        print(phi.where(x > 4, x, 1).tolist(), phi.masked_select(x, x > 0).dtype)
+    """
+    assert run_python(code).stdout == "[[1.0, 5.0], [1.0, 1.0]] torch.bfloat16\n"
+
+
+def test_a_view_keeps_its_tensor_alive_and_then_lets_it_go(sandbox):
+    kept = []
+    phi.register_kernel("keep", "cpu", "all")(lambda ctx, x: kept.append(x))
+    memory = np.arange(6, dtype="float32")
+    alive = weakref.ref(memory)
+    phi.run("keep", torch.from_numpy(memory)[1::2])
+    del memory
+    assert alive() is not None and kept[0].tolist() == [1, 3, 5]
+    kept.clear()
+    assert alive() is None

@@ -12,22 +12,23 @@ import numpy as np
 import torch
 from torch.utils.dlpack import to_dlpack
 
-from phi_lite_registry.dtypes import as_dtype
+from phi_lite_registry.dtypes import ALL_DTYPES, as_dtype
 from phi_lite_registry.errors import InvalidArgumentError
 
 from ..dlpack import Capsule
 from .tensors import PLAIN_TYPES, numpy_dtype, readable, torch_dtype
 
-#: The dtypes that NumPy shares with torch, and that have no lazy conjugate.
-_REAL_DTYPES = frozenset(
-    (
-        *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
-        *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-        *(torch.float16, torch.float32, torch.float64),
-    )
-)
+try:
+    from .._views import view as _view
+except ImportError:  # installed without a compiler
+    _REAL_DTYPES = {}
+else:
+    #: The dtypes of the quick way, which leaves out those that may be lazy conjugates.
+    _REAL_DTYPES = {
+        getattr(torch, name): as_dtype(name) for name in ALL_DTYPES if "complex" not in name
+    }
 _NUMBERS = bool, int, float
-_from_dlpack, _from_numpy = np.from_dlpack, torch.from_numpy
+_from_numpy = torch.from_numpy
 
 
 def view_of(tensor: Any) -> Any:
@@ -42,8 +43,7 @@ def plain_views(op: str | None, inputs: Sequence[Any]) -> Any:
     The inputs of an op must also need no gradient.
     This loop is most of a small call's time, so it calls no helper.
     """
-    views = []
-    capsule = Capsule()
+    views: list[Any] = []
     try:
         for value in inputs:
             if type(value) not in PLAIN_TYPES:
@@ -59,12 +59,8 @@ def plain_views(op: str | None, inputs: Sequence[Any]) -> Any:
                 or not value.untyped_storage().data_ptr()
             ):
                 return None
-            elif value.dtype in _REAL_DTYPES:
-                capsule.handle = to_dlpack(value)
-                views.append(_from_dlpack(capsule))
-            elif value.dtype is torch.bfloat16:
-                capsule.handle = to_dlpack(value.view(torch.int16))
-                views.append(_from_dlpack(capsule).view(numpy_dtype(torch.bfloat16)))
+            elif (dtype := _REAL_DTYPES.get(value.dtype)) is not None:
+                views.append(_view(to_dlpack(value), dtype))
             else:
                 return None
     except (BufferError, RuntimeError):
@@ -101,4 +97,4 @@ def _converted(tensor: Any, convert: Any) -> Any:
 def _exported(tensor: Any) -> Any:
     capsule = Capsule()
     capsule.handle = to_dlpack(tensor)
-    return _from_dlpack(capsule)
+    return np.from_dlpack(capsule)
