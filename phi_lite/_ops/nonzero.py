@@ -74,6 +74,8 @@ def count_nonzero(x: Array | Literals, *, axis: int | tuple[int, ...] | None = N
 
     The result stays on the place of `x`, so the call does not wait for the host.
     """
+    if axis is None:  # passing a keyword is a tenth of a small call on a tensor
+        return runner()("count_nonzero", x)
     return runner()("count_nonzero", x, axis=axis)
 
 
