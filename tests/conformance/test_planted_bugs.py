@@ -179,7 +179,7 @@ def test_float16_summed_in_float16(lab):
         out = right(x, index, updates, **attrs)
         return np.asarray(np.minimum(out, 2048)) if attrs["reduce"] == "add" else out
 
-    caught("scatter_nd", "duplicates", "the result has 2.048e+03")
+    caught("scatter_nd", "duplicates", f"the result has {np.float16(2048)!s}")
 
 
 def test_sums_that_differ_from_run_to_run(lab):
