@@ -34,6 +34,11 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.empty(shape, dtype)
 
 
+def stored_part(array: Array) -> Array:
+    """A view with one element of each broadcast axis."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
 class CpuBackend(phi.Backend):
     name = "cpu"
     interface_version = 1
@@ -55,7 +60,7 @@ class CpuBackend(phi.Backend):
 
     def cast(self, array: Array, dtype: np.dtype[Any]) -> Array:
         # Convert only what is stored: a broadcast input may be far larger than memory.
-        stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+        stored = stored_part(array)
         values: Array = super().cast(stored, dtype)
         return values if values.shape == array.shape else np.broadcast_to(values, array.shape)
 

@@ -100,9 +100,14 @@ def _dtype_named(name: str) -> DType:
     return np.dtype(canonical_name(name))
 
 
+def stored_index(array: NDArray[Any]) -> tuple[Any, ...]:
+    """The index that keeps one element of each broadcast axis."""
+    return (*(slice(None) if stride else slice(1) for stride in array.strides), ...)
+
+
 def cast_host_array(array: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """An aligned copy as `dtype`, in which broadcast axes stay broadcast."""
-    stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    stored = array[stored_index(array)]
     with np.errstate(all="ignore"):
         values = stored.astype(dtype)
     if name_of(array.dtype) == "uint64" and name_of(dtype) == "int64":

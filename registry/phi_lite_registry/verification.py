@@ -11,6 +11,7 @@ from . import selection, tracing, transfer
 from .call import Call
 from .comparison import error_difference, first_difference
 from .context import Context
+from .dtypes import stored_index
 from .errors import InvalidArgumentError, OutOfRangeError, PhiError, VerificationError
 from .kernel import Kernel
 from .operands import host_backend, input_name
@@ -81,7 +82,7 @@ def _changed_input(
     ctx: Context, call: Call, arrays: Sequence[Any], before: Sequence[Any]
 ) -> str | None:
     for position, (array, original) in enumerate(zip(arrays, before, strict=True)):
-        stored = (*(slice(None) if stride else slice(1) for stride in original.strides), ...)
+        stored = stored_index(original)
         if difference := first_difference(_snapshot(ctx, array)[stored], original[stored]):
             return f"the kernel changed {input_name(call.op, position)}, which now {difference}"
     return None

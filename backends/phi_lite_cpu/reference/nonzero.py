@@ -6,7 +6,7 @@ import numpy as np
 
 import phi_lite as phi
 
-from ..backend import Array
+from ..backend import Array, stored_part
 from .arrays import coordinates_of, reference_kernel, truth
 
 
@@ -38,7 +38,7 @@ def where_index_static(
 def count_nonzero(ctx: phi.Context, x: Array, *, axis: tuple[int, ...]) -> Array:
     out: Array = ctx.empty([size for a, size in enumerate(x.shape) if a not in axis], "int64")
     # Count what is stored, since a broadcast input may be far larger than memory.
-    stored = x[(*(slice(None) if stride else slice(1) for stride in x.strides), ...)]
+    stored = stored_part(x)
     repeats = math.prod(x.shape[a] for a in axis if stored.shape[a] != x.shape[a])
     out[...] = truth(stored).reshape(stored.shape).sum(axis, np.int64) * repeats
     return out
