@@ -40,6 +40,7 @@ from ._ops.mask import masked_scatter, masked_select, masked_select_static
 from ._ops.nonzero import count_nonzero, nonzero, where_index, where_index_static
 from ._ops.rows import boolean_mask, boolean_scatter, compress
 from ._ops.take import segment_reduce, take
+from ._ops.unique import unique
 from ._ops.where import where, where_grad
 from ._torch.aten.acceleration import Acceleration, accelerate
 from ._torch.device import torch_device
@@ -98,6 +99,7 @@ __all__ = [
     "torch_device",
     "trace",
     "tune",
+    "unique",
     "warm_up",
     "where",
     "where_grad",

@@ -34,6 +34,8 @@ def support_page() -> str:
     def cell(op: str, backend: str) -> str:
         claimed = {dtype for kernel in phi.kernels(op, backend) for dtype in kernel.dtypes}
         dtypes = [dtype for dtype in every_dtype if dtype in claimed]
+        if dtypes == [dtype for dtype in every_dtype if "complex" not in dtype]:
+            return "all but complex"
         return "all" if len(dtypes) == len(every_dtype) else ", ".join(dtypes) or "none"
 
     lines = [

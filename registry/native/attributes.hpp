@@ -32,6 +32,8 @@ inline Ref attribute_to_python(const Attribute& attribute) {
       }
       return values;
     }
+    case Type::kNone:
+      return Ref::borrow(Py_None);
     case Type::kElement:
       break;
   }
@@ -58,7 +60,9 @@ inline int64_t integer_from_python(PyObject* value) {
 // The attribute borrows a string's text from `value`.
 inline void attribute_from_python(PyObject* value, Attribute& attribute) {
   using Type = Attribute::Type;
-  if (PyLong_Check(value)) {
+  if (value == Py_None) {
+    attribute.type = Type::kNone;
+  } else if (PyLong_Check(value)) {
     attribute.type = PyBool_Check(value) ? Type::kFlag : Type::kInteger;
     attribute.integer = integer_from_python(value);
   } else if (PyUnicode_Check(value)) {

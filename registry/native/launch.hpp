@@ -79,9 +79,12 @@ inline PyObject* launch_kernel(const Launch& launch, const Workspace& workspace,
   const auto result = [&](int slot) {
     return call.results[slot] ? call.results[slot].release() : Py_NewRef(Py_None);
   };
-  if (launch.output_count == 1) return result(0);
-  PyObject* results = PyTuple_New(launch.output_count);
-  for (int slot = 0; results && slot < launch.output_count; ++slot) {
+  // Where flags choose an op's results, its schema names one, and the kernel fills further slots.
+  int count = launch.output_count;
+  while (count < KernelCall::kMaxResults && call.results[count]) ++count;
+  if (count == 1) return result(0);
+  PyObject* results = PyTuple_New(count);
+  for (int slot = 0; results && slot < count; ++slot) {
     PyTuple_SET_ITEM(results, slot, result(slot));
   }
   return results;

@@ -30,7 +30,8 @@ def only_result(place, **chosen):
 def test_a_fallback_is_never_a_pass(lab):
     report = check("lab", dtype="int8").to_json()
     assert report["ok"]
-    assert (report["summary"]["falls back"], report["summary"]["passed"]) == (16, 0)
+    ops = {one.op for one in phi.kernels(backend="cpu") if "int8" in one.dtypes}
+    assert (report["summary"]["falls back"], report["summary"]["passed"]) == (len(ops), 0)
     with pytest.raises(AssertionError, match="no lab kernel takes this case"):
         check_case("where_index", "lab", Case("any", [np.ones(2)]))
 

@@ -95,6 +95,10 @@ SHAPES_FROM_DATA = {
         lambda x, y: (x[:, y > 0], y[y > 0]),
     ),
     "nonzero": (lambda x, y: x[phi.nonzero(x)], lambda x, y: x[jnp.nonzero(x)]),
+    "unique": (
+        lambda x, y: y[phi.unique(y > 0, return_index=True)[1]],
+        lambda x, y: y[jnp.unique(y > 0, return_index=True)[1]],
+    ),
     "where_index": (lambda x, y: y[phi.where_index(y)], lambda x, y: y[jnp.argwhere(y)]),
 }
 _rng = np.random.default_rng(3)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import phi_lite as phi
 from phi_lite._cli import main
 from phi_lite._torch.device import unavailable_reason
 
@@ -101,8 +102,9 @@ def test_in_a_new_environment_it_installs_works_and_uninstalls(tmp_path):
     assert "my_npu" in run("phi-lite", "list")
     run("python", "-c", USE)
     run("python", "-c", "import pytest", status=1)
-    # Of 16 ops in 15 dtypes each, the scaffold has a kernel for five.
-    assert "5 passed, 0 failed, 235 falls back" in run("phi-lite", "check", "my_npu")
+    # The scaffold has a kernel for five pairs of an op and a dtype.
+    pairs = sum(len(one.dtypes) for one in phi.kernels(backend="cpu") if one.variant == "reference")
+    assert f"5 passed, 0 failed, {pairs - 5} falls back" in run("phi-lite", "check", "my_npu")
     run("pip", "uninstall", "--yes", "phi-lite-my_npu")
     assert "my_npu" not in run("phi-lite", "list")
     run("phi-lite", "check", "my_npu", status=2)

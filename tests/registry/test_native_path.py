@@ -98,6 +98,7 @@ def random_call(rng, op):
         "needs": [(True, False), (False, False), [True, True], (1, 0), (True,)],
         "fill_value": [0, 1, -1, 256, 0.5, 1j, np.float32(2), np.True_, "0", None],
         "axis": [*integers, (), (0,), (0, -1), (1, 0), (0, 0), [0]],
+        **{f"return_{name}": [True, True, False, 1] for name in ("index", "inverse", "counts")},
     }
     given = [
         name for name, value in schemas[op].attrs.items() if value is ... or rng.random() < 0.5

@@ -256,6 +256,22 @@ bool segment_reduce(CheckCall& call) {
          call.shape(1)[0] == call.shape(0)[static_cast<int>(call.attributes[kAxis].integer)];
 }
 
+// The op of unique.py.
+
+// A kernel gets `axis=None` as an attribute of type kNone, and `axis=0` as a kInteger. It makes the
+// values in slot 0, and each result that a flag asks for in the next free slot. The dispatcher
+// returns several as a tuple.
+bool unique(CheckCall& call) {
+  enum { kAxis, kReturnIndex, kReturnInverse, kReturnCounts };
+  Attribute& axis = call.attributes[kAxis];
+  if (call.given[kAxis] == Py_None) {
+    axis.type = Attribute::Type::kNone;
+  } else if (!integer(call, kAxis) || !wrap_axis(axis.integer, call.rank(0)) || axis.integer) {
+    return false;
+  }
+  return flag(call, kReturnIndex) && flag(call, kReturnInverse) && flag(call, kReturnCounts);
+}
+
 // The ops of where.py.
 
 bool where(CheckCall& call) { return inputs_broadcast(call, 3); }
@@ -284,6 +300,7 @@ const std::pair<const char*, CheckFunction> kChecks[] = {
     {"scatter_nd", scatter_nd},
     {"segment_reduce", segment_reduce},
     {"take", take},
+    {"unique", unique},
     {"where", where},
     {"where_grad", where_grad},
     {"where_index_static", where_index_static},

@@ -67,7 +67,7 @@ def run_through_library(op: str, inputs: tuple[Any, ...], attrs: dict[str, Any])
     result = operator(*arguments)
     if not schema.traits.has_variable_outputs:
         return result
-    is_single = schema.traits.is_variadic and len(result) == 1
+    is_single = len(result) == 1 and (schema.traits.is_variadic or schema.traits.output_names)
     return result[0] if is_single else tuple(result)
 
 

@@ -62,6 +62,8 @@ class Traits(NamedTuple):
     is_variadic: bool = False
     #: Whether the number of results follows from the inputs. Their unknown sizes are then equal.
     has_variable_outputs: bool = False
+    #: `output_names(**attrs)` names the results, if flags choose them. A lone one is no tuple.
+    output_names: Callable[..., tuple[str, ...]] | None = None
     #: Set for an op that only moves data.
     movement: Movement | None = None
     #: The input whose values are written into the key input, and so take its dtype.

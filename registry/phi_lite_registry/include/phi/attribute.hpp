@@ -11,7 +11,7 @@
 namespace phi {
 
 struct Attribute {
-  enum class Type { kInteger, kFlag, kText, kIntegers, kFlags, kPerInput, kElement };
+  enum class Type { kInteger, kFlag, kText, kIntegers, kFlags, kPerInput, kElement, kNone };
 
   Type type;
   int64_t integer;        // For kInteger and kFlag.

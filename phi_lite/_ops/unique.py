@@ -1,0 +1,85 @@
+"""The op that finds the distinct values or rows of an array."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from phi_lite_registry.model.dtypes import kind_of
+from phi_lite_registry.model.errors import InvalidArgumentError
+from phi_lite_registry.model.schema import ArraySpec
+
+from .attributes import axis_of, flag
+from .definition import define_built_in
+from .entry import Array, Literals, runner
+from .promotion import INT64
+
+
+def unique(
+    x: Array | Literals,
+    *,
+    axis: int | None = None,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+) -> Any:
+    """Return the distinct values of `x` in order, or with `axis=0` its distinct rows.
+
+    Both zeros are one value, and all NaNs are one that comes last. With any flag the result is a
+    tuple: the values, then as asked the first place of each, the place in the values of each
+    element or row, and the number of times that each occurs. Those three are int64.
+    """
+    return runner()(
+        "unique",
+        x,
+        axis=axis,
+        return_index=return_index,
+        return_inverse=return_inverse,
+        return_counts=return_counts,
+    )
+
+
+def _check(x: ArraySpec, *, axis: Any, **flags: Any) -> dict[str, Any]:
+    op = "unique"
+    if kind_of(x.dtype) == "c":
+        raise InvalidArgumentError(
+            f"{op}: x has dtype {x.dtype}, and complex numbers have no order. "
+            "Stack the real and imaginary parts as two columns, and pass axis=0."
+        )
+    if axis is not None and axis_of(op, axis, len(x.shape)):
+        raise InvalidArgumentError(
+            f"{op}: axis is {axis}. Use None for distinct values, or move that axis to the front "
+            "and use 0."
+        )
+    checked = {name: flag(op, name, value) for name, value in flags.items()}
+    return {"axis": None if axis is None else 0, **checked}
+
+
+def _output_names(**attrs: Any) -> tuple[str, ...]:
+    asked = [name for name in ("index", "inverse", "counts") if attrs.get(f"return_{name}")]
+    return "values", *asked
+
+
+def _infer(x: ArraySpec, *, axis: int | None, **flags: bool) -> Any:
+    specs = {
+        "values": ArraySpec((None,) if axis is None else (None, *x.shape[1:]), x.dtype),
+        "index": ArraySpec((None,), INT64),
+        "inverse": ArraySpec(x.shape if axis is None else x.shape[:1], INT64),
+        "counts": ArraySpec((None,), INT64),
+    }
+    results = tuple(specs[name] for name in _output_names(**flags))
+    return results if len(results) > 1 else results[0]
+
+
+def _largest_integer(x: tuple[int, ...], *, axis: int | None, **flags: bool) -> int:
+    return (math.prod(x) if axis is None else x[0]) if any(flags.values()) else 0
+
+
+define_built_in(
+    unique,
+    check=_check,
+    infer=_infer,
+    has_variable_outputs=True,
+    output_names=_output_names,
+    largest_integer=_largest_integer,
+)
