@@ -34,6 +34,7 @@ from phi_lite_registry.trace.events import Event
 from phi_lite_registry.trace.tracing import Trace, trace
 from phi_lite_registry.tuning.session import Tuning, tune
 
+from ._ops.edges import gather_dot, gather_reduce, segment_softmax
 from ._ops.entry import public_run as run
 from ._ops.gather import gather_nd, scatter_nd
 from ._ops.mask import masked_scatter, masked_select, masked_select_static
@@ -77,7 +78,9 @@ __all__ = [
     "count_nonzero",
     "define_op",
     "explain",
+    "gather_dot",
     "gather_nd",
+    "gather_reduce",
     "kernels",
     "masked_scatter",
     "masked_select",
@@ -93,6 +96,7 @@ __all__ = [
     "sandbox",
     "scatter_nd",
     "segment_reduce",
+    "segment_softmax",
     "take",
     "to_numpy",
     "to_tensor",

@@ -36,6 +36,8 @@ def support_page() -> str:
         dtypes = [dtype for dtype in every_dtype if dtype in claimed]
         if dtypes == [dtype for dtype in every_dtype if "complex" not in dtype]:
             return "all but complex"
+        if dtypes == [dtype for dtype in every_dtype if "float" in dtype]:
+            return "real floats"
         return "all" if len(dtypes) == len(every_dtype) else ", ".join(dtypes) or "none"
 
     lines = [

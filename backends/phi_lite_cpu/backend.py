@@ -13,11 +13,6 @@ import phi_lite as phi
 from .extension import missing_reason
 
 Array = np.ndarray[Any, np.dtype[Any]]
-#: Every dtype but the complex ones.
-ORDERED_DTYPES = (
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-    *("float16", "bfloat16", "float32", "float64"),
-)
 
 _GIB = 1 << 30
 _SWAP_ALLOWANCE = 4

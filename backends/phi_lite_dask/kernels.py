@@ -10,6 +10,7 @@ import phi_lite as phi
 #: By module of `ops/`, the ops for which it has a function `op(options, *inputs, **attrs)`.
 _OPS = {
     "count_nonzero": ["count_nonzero"],
+    "edges": ["gather_reduce", "gather_dot", "segment_softmax"],
     "gather": ["gather_nd", "take"],
     "mask": ["masked_select", "boolean_mask", "compress"],
     "segment_reduce": ["segment_reduce"],

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from phi_lite_registry.model.dtypes import DType, kind_of
 from phi_lite_registry.model.errors import InvalidArgumentError
 from phi_lite_registry.model.schema import Tolerance
 
+from .attributes import choice
+
+Reduce: TypeAlias = Literal["add", "sum", "mean", "min", "max"]
 #: By reduction, the kinds of dtype that it refuses, and what to do instead.
 _REFUSALS = {
     "add": ("b", 'Use reduce="max", or cast {}'),
-    "mean": ("biuc", "Cast {} to a real floating-point dtype"),
+    "mean": ("c", "Cast {} to a real dtype"),
     "min": ("c", "Cast {} to a real dtype"),
     "max": ("c", "Cast {} to a real dtype"),
 }
+
+
+def reduction_named(op: str, reduce: Any) -> str:
+    """Return the `reduce` of an op that takes ids, as a kernel is to get it."""
+    choice(op, "reduce", reduce, ("add", "sum", "mean", "min", "max"))
+    return "add" if reduce == "sum" else str(reduce)
 
 
 def require_reducible(op: str, reduce: str, name: str, dtype: DType) -> None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Any
 
 from phi_lite_registry.dispatch.run import run
+from phi_lite_registry.model.dtypes import DEFAULT_DTYPES, kind_of
 from phi_lite_registry.model.errors import InvalidArgumentError, out_of_range_messages
 from phi_lite_registry.model.schema import ArraySpec, Movement
 
-from .attributes import MODES, axis_of, choice, static_size, waits_to_raise
+from .attributes import MODES, axis_of, choice, waits_to_raise
 from .definition import define_built_in
 from .entry import Array, ArrayT, Literals, Mode, runner
-from .gradients import Backward, ForwardCall, as_int64, share_of, with_last_axes
+from .gradients import Backward, ForwardCall, as_int64, share_of
 from .promotion import fill_value_as, index_dtype
-from .reductions import reduction_tolerance, require_reducible
+from .reductions import Reduce, reduction_named, reduction_tolerance, require_reducible
 from .shapes import may_be_equal, require_countable
+from .slots import as_index, backward_mode, bad_id, size_from, size_or_none, slot_counts
 
 
 def take(
@@ -68,8 +70,7 @@ def _take_gradient(call: ForwardCall) -> Backward:
         slices = call.xp.reshape(dout, (*shape[:axis], count, *shape[axis + 1 :]))
         ids = call.xp.reshape(as_int64(call, index), (count,))
         ids = ids + (ids < 0) * shape[axis]
-        # Under "raise" the forward call has checked the index, so nothing need wait for that again.
-        mode = "clip" if call.attrs["mode"] == "clip" else "fill"
+        mode = backward_mode(call)
         return run("segment_reduce", slices, ids, size=shape[axis], axis=axis, mode=mode), None
 
     return backward
@@ -90,8 +91,8 @@ def segment_reduce(
     values: ArrayT | Literals,
     ids: Array | Literals,
     *,
-    size: int,
-    reduce: Literal["add", "mean", "min", "max"] = "add",
+    size: int | None = None,
+    reduce: Reduce = "add",
     axis: int = 0,
     mode: Mode = "raise",
     out: ArrayT | None = None,
@@ -99,7 +100,8 @@ def segment_reduce(
     """Reduce the slices of `values` along `axis` into `size` slots, each into that of its id.
 
     `ids` is 1-d, in any order, and an empty slot is 0. A negative id is out of range, so
-    `mode="fill"` skips padding of -1. One backend gives the same bits on every run.
+    `mode="fill"` skips padding of -1. With no `size`, it is `ids.max() + 1`, which waits for the
+    device. One backend gives the same bits on every run.
     """
     result: ArrayT = runner()(
         "segment_reduce", values, ids, size=size, reduce=reduce, axis=axis, mode=mode, out=out
@@ -108,7 +110,7 @@ def segment_reduce(
 
 
 def _infer_segments(
-    values: ArraySpec, ids: ArraySpec, *, size: int, axis: int, **_: Any
+    values: ArraySpec, ids: ArraySpec, *, size: int | None, axis: int, **_: Any
 ) -> ArraySpec:
     shape = (*values.shape[:axis], size, *values.shape[axis + 1 :])
     return ArraySpec(require_countable("segment_reduce", shape), values.dtype)
@@ -120,9 +122,9 @@ def _check_segments(
     op = "segment_reduce"
     dtype = index_dtype(op, ids, "ids")
     choice(op, "mode", mode, MODES)
-    choice(op, "reduce", reduce, ("add", "mean", "min", "max"))
+    reduce = reduction_named(op, reduce)
     require_reducible(op, reduce, "values", values.dtype)
-    size, axis = static_size(op, size), _sliced_axis(op, "values", values, axis)
+    size, axis = size_or_none(op, size), _sliced_axis(op, "values", values, axis)
     if len(ids.shape) != 1 or not may_be_equal(ids.shape[0], values.shape[axis]):
         raise InvalidArgumentError(
             f"{op}: ids has shape {ids.shape}, but values, of shape {values.shape}, needs one id "
@@ -130,50 +132,43 @@ def _check_segments(
             "Pass 1-d ids of that length, or choose another axis."
         )
     _infer_segments(values, ids, size=size, axis=axis)
-    return {"ids": dtype, "size": size, "axis": axis}
+    is_mean_of_integers = reduce == "mean" and kind_of(values.dtype) in "biu"
+    casts = {"ids": dtype, "values": DEFAULT_DTYPES["f"] if is_mean_of_integers else values.dtype}
+    return {**casts, "size": size, "reduce": reduce, "axis": axis}
 
 
 def _segments_gradient(call: ForwardCall) -> Backward:
     size, axis, reduce = (call.attrs[name] for name in ("size", "axis", "reduce"))
-    mode = "clip" if call.attrs["mode"] == "clip" else "fill"
+    mode = backward_mode(call)
 
     def spread(slots: Any, ids: Any) -> Any:
-        """Give each slice its slot's value. A negative id would count from the end for `take`."""
-        ids = as_int64(call, ids)
-        index = run("where", ids < 0, 0 if mode == "clip" else size, ids)
-        return run("take", slots, index, axis=axis, mode=mode)
-
-    def count(flags: Any, ids: Any, axis: int) -> Any:
-        ones = as_int64(call, flags)
-        return run("segment_reduce", ones, ids, size=size, axis=axis, mode=mode)
+        """Give each slice its slot's value."""
+        return run("take", slots, as_index(call, ids), axis=axis, mode=mode)
 
     def of_sum(dout: Any, *, ids: Any) -> Any:
         return spread(dout, ids), None
 
     def of_mean(dout: Any, *, ids: Any) -> Any:
-        counts = with_last_axes(count(call.xp.ones_like(ids), ids, 0), dout.ndim - axis - 1)
+        counts = slot_counts(call, ids, dout.ndim - axis - 1)
         return spread(share_of(call, dout, counts), ids), None
 
     def of_extreme(dout: Any, *, values: Any, ids: Any, out: Any) -> Any:
         is_tied = (values == spread(out, ids)) | (values != values)  # a NaN is its slot's result
-        shares = spread(share_of(call, dout, count(is_tied, ids, axis)), ids)
+        ties = run("segment_reduce", as_int64(call, is_tied), ids, size=size, axis=axis, mode=mode)
+        shares = spread(share_of(call, dout, ties), ids)
         return run("where", is_tied, shares, 0), None
 
     return {"add": of_sum, "mean": of_mean}.get(reduce, of_extreme)
 
 
-def _bad_id(position: tuple[int, ...], value: int, axis: int, size: int) -> str:
-    advice = f'Use 0 to {size - 1}, a larger size, or mode="clip" or' if size else "Use a size, or"
-    return f'ids{list(position)} is {value}, out of range for size {size}. {advice} mode="fill".'
-
-
 define_built_in(
     segment_reduce,
     symbolic=["size"],
+    default_size=size_from(1),
     check=_check_segments,
     infer=_infer_segments,
     tolerance=reduction_tolerance,
     gradient=_segments_gradient,
     waits=waits_to_raise,
 )
-out_of_range_messages["segment_reduce"] = _bad_id
+out_of_range_messages["segment_reduce"] = bad_id

@@ -77,6 +77,7 @@ def _largest_integer(x: tuple[int, ...], *, axis: int | None, **flags: bool) -> 
 
 define_built_in(
     unique,
+    kinds="biuf",
     check=_check,
     infer=_infer,
     has_variable_outputs=True,

@@ -64,14 +64,14 @@ class Dispatcher {
         found = memo_.find(workspace.key);
       }
       if (!found) {
-        resolve_miss(arguments, workspace, reading, is_refined, nullptr);
+        if (!resolve_miss(arguments, workspace, reading, is_refined, nullptr)) break;
         continue;
       }
       if ((*found)->kind == Decision::Kind::kBySize) {
         const SharedDecision* sizes = found;
         found = (*sizes)->by_size.find(size_class(arguments, workspace));
         if (!found) {
-          resolve_miss(arguments, workspace, reading, is_refined, sizes);
+          if (!resolve_miss(arguments, workspace, reading, is_refined, sizes)) break;
           continue;
         }
       }
@@ -203,9 +203,10 @@ class Dispatcher {
 
   // Asks Python to decide, and caches the answer. An error of the call is raised here.
   // `known_sizes` is the key's entry, if it has one that only lacks this size class.
-  __attribute__((noinline)) void resolve_miss(const Arguments& arguments,
-                                              const Workspace& workspace, const Reading& reading,
-                                              bool is_refined, const SharedDecision* known_sizes) {
+  // It returns false if Python is to take this one call.
+  __attribute__((noinline)) bool resolve_miss(const Arguments& arguments, Workspace& workspace,
+                                              const Reading& reading, bool is_refined,
+                                              const SharedDecision* known_sizes) {
     const SharedDecision sizes = known_sizes ? *known_sizes : SharedDecision();
     const uint64_t generation = generation_;
     const Py_ssize_t count = arguments.positional_count + arguments.keyword_count();
@@ -226,13 +227,22 @@ class Dispatcher {
     const SharedDecision decision =
         is_decided ? SharedDecision::make(std::move(answer), arguments.names, key_objects)
                    : SharedDecision::make(kind_named(answer.get()), key_objects);
-    if (generation != generation_) return;
-    if (known_sizes) return sizes->by_size.insert(size_class(arguments, workspace), decision);
+    if (generation != generation_) return true;
+    // A call that the native check refuses may need casts that others with its key do not, as a
+    // mean of integers does.
+    if (decision->kind == Decision::Kind::kNative && !check(arguments, *decision, workspace)) {
+      return false;
+    }
+    if (known_sizes) {
+      sizes->by_size.insert(size_class(arguments, workspace), decision);
+      return true;
+    }
 
     const SharedDecision entry =
         is_by_size ? SharedDecision::make(Decision::Kind::kBySize, key_objects) : decision;
     if (is_by_size) entry->by_size.insert(size_class(arguments, workspace), decision);
     is_refined ? memo_.insert(workspace.key, entry) : decisions_.insert(workspace.key, entry);
+    return true;
   }
 
   // Puts the attributes in the schema's order, converts the numbers, and runs the native check.

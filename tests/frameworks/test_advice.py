@@ -43,7 +43,7 @@ WORDED = [
     ),
     ("segment_reduce(x, y, size=1)", "a larger size", "segment_reduce(x, y, size=2)"),
     (
-        "segment_reduce(y, y, size=2, reduce='mean')",
+        "segment_reduce(cast(y, 'complex64'), y, size=2, reduce='mean')",
         "Cast values to a real",
         "segment_reduce(cast(y, 'float32'), y, size=2, reduce='mean')",
     ),

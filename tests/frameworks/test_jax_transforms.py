@@ -86,6 +86,25 @@ FIXED_SHAPES = {
         )
         for reduce in ("add", "mean", "min")
     },
+    **{
+        f"gather_reduce-{reduce}": (
+            lambda x, y, reduce=reduce: phi.gather_reduce(
+                x, [0, -1, 1], [1, 1, 0], y, size=2, reduce=reduce
+            ),
+            lambda x, y, reduce=reduce: jnp.stack(
+                [x[1] * y[2], getattr(jnp, reduce)(x[::3] * y[:2, None], 0)]
+            ),
+        )
+        for reduce in ("mean", "max")
+    },
+    "gather_dot": (
+        lambda x, y: phi.gather_dot(x, [0, -1], y[None], [0, 0]),
+        lambda x, y: x[::3] @ y,
+    ),
+    "segment_softmax": (
+        lambda x, y: phi.segment_softmax(x, [1, 1, 1, 1], size=2),
+        lambda x, y: jax.nn.softmax(x, 0),
+    ),
 }
 SHAPES_FROM_DATA = {
     "masked_select": (lambda x, y: phi.masked_select(x, x > 0), lambda x, y: x[x > 0]),

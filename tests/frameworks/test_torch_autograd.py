@@ -1,4 +1,5 @@
 import gc
+import re
 import threading
 import weakref
 
@@ -20,8 +21,8 @@ def test_results_and_gradients_match_pytorch(device, name):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 @pytest.mark.parametrize("name", CALLS)
 def test_first_and_second_order(device, name, dtype):
-    if dtype.is_complex and name.endswith(("mean", "min", "max")):
-        pytest.skip("this reduction takes no complex numbers")
+    if dtype.is_complex and re.search("mean|min|max|gather_reduce|gather_dot", name):
+        pytest.skip("this op or reduction takes no complex numbers")
     shapes, ours, _ = CALLS[name]
     inputs = leaves(shapes, device, dtype)
     is_quick = dtype.is_complex

@@ -46,6 +46,9 @@ OPERATOR_CALLS = {
     "compress": lambda x: ((mask(x)[0], x, mask(x)[1]), {"axis": (1, 0)}),
     "boolean_scatter": lambda x: ((x, mask(x), *leaves([(6,)], x.device)), {}),
     "segment_reduce": lambda x: ((x, on(x, [1, 1, 3])), {"size": 4, "reduce": "max"}),
+    "gather_reduce": lambda x: ((x, on(x, [0, 2]), on(x, [1, 1]), x[:2].detach()), {"size": 2}),
+    "gather_dot": lambda x: ((x, on(x, [0, 2]), x.detach(), on(x, [1, 1])), {}),
+    "segment_softmax": lambda x: ((x, on(x, [1, 1, 3])), {"size": 4}),
     "scatter_nd": lambda x: ((x, on(x, [[0], [0]]), *leaves([(2, 4)], x.device)), {}),
 }
 

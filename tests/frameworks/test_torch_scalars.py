@@ -30,6 +30,9 @@ CALLS = {
     "scatter_nd": """scatter_nd(x, INDEX, v, batch_dims=n, mode='fill'),
         scatter_nd(x, [[0]], v, reduce='add', out=x * 1)""",
     "segment_reduce": "segment_reduce(x, INDEX[:, 0], size=n, axis=n, mode='clip')",
+    "gather_reduce": "gather_reduce(x * 0.5, INDEX[:, 0], INDEX[:, 0], size=n, mode='clip')",
+    "gather_dot": "gather_dot(where(m, v, x) * 0.5, [0], x * 0.5, [1])",
+    "segment_softmax": "segment_softmax(x * 0.5, INDEX[:, 0], size=n, mode='clip')",
 }
 #: Each gives `(v, n, t)`. An array that is written into `x` has its dtype, and no tensor is a fill.
 KINDS = {

@@ -109,5 +109,25 @@ def test_bad_arguments_are_refused(target):
     target.refuses("ids has shape (2, 1)", op, X, [[0], [1]], size=3)
     target.refuses("ids must have an integer dtype", op, X, [0.0, 1.0], size=3)
     target.refuses("size is -1", op, X, [0, 1], size=-1)
-    target.refuses("Cast values to a real floating", op, X, [0, 1], size=2, reduce="mean")
-    target.refuses("reduce must be one of 'add'", op, X, [0, 1], size=2, reduce="sum")
+    target.refuses("Cast values to a real dtype", op, X * 1j, [0, 1], size=2, reduce="mean")
+    target.refuses("reduce must be one of 'add'", op, X, [0, 1], size=2, reduce="prod")
+
+
+def test_segment_reduce_finds_its_size(target):
+    values = np.array([1, 2, 4], "float32")
+    for dtype in "int64", "uint8":
+        found = target.run("segment_reduce", values, np.array([2, 0, 2], dtype), reduce="sum")
+        assert_same(found, [2, 0, 5], "float32")
+    assert target.run("segment_reduce", values[:0], np.array([], int)).shape == (0,)
+    assert target.run("segment_reduce", values, [-1, -1, -5], mode="fill").shape == (0,)
+
+
+@pytest.mark.parametrize("first", ["mean", "max"])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64"])
+def test_a_mean_of_integers_is_float64_and_other_reductions_keep_the_dtype(target, dtype, first):
+    values, ids = np.array([255, 0, 255, 255]).astype(dtype), np.array([0, 0, 2, 2])
+    expected = {"mean": ([values[:2].mean(), 0, values[2]], "float64"), "max": (values[:3], dtype)}
+    with phi.sandbox():  # no decision is cached
+        for reduce in first, "mean", "max", "mean":
+            found = target.run("segment_reduce", values, ids, size=3, reduce=reduce)
+            assert_same(found, *expected[reduce])

@@ -86,6 +86,14 @@ def random_call(rng, op):
     base = base or [2] * (rng.random() < 0.7)
     by_name = {"mask": "bool", "condition": "bool", "index": "int64", "ids": "int64"}
     inputs = [np.zeros(shape(), by_name.get(name, dtype)) for name in schemas[op].inputs]
+    if schemas[op].traits.kinds == "f":  # an op along edges
+        for at, name in enumerate(schemas[op].inputs):
+            if name.endswith(("sources", "targets", "index", "ids")):
+                inputs[at] = np.zeros(base[:1] if rng.random() < 0.9 else shape(), "int64")
+            elif rng.random() < 0.9:
+                inputs[at] = np.zeros(inputs[at].shape, "float32")
+        if schemas[op].optional and rng.random() < 0.3:
+            inputs[-1:] = rng.choice([[], [None]])
     if schemas[op].traits.is_variadic and rng.random() < 0.5:
         inputs.append(np.zeros(shape()))
     if rng.random() < 0.2:
@@ -109,7 +117,9 @@ def random_call(rng, op):
 @pytest.mark.parametrize("op", CHECKED_OPS)
 def test_a_native_check_agrees_with_the_python_one(op):
     def show(ctx, *inputs, **attrs):
-        return repr(([(x.shape, x.dtype) for x in inputs], attrs))
+        if inputs[0] is inputs[-1] and attrs.get("mode") == "clip":
+            return np.zeros(1, inputs[0].dtype)  # `segment_reduce` is finding a default size
+        return repr(([(x.shape, x.dtype) for x in inputs if x is not None], attrs))
 
     phi.register_kernel(op, "cpu", "all")(show)
     rng, passed = random.Random(op), 0

@@ -236,3 +236,34 @@ def segment_reduce(values, ids, *, size, reduce="add", axis=0, mode="raise"):
 
     totals = [total(found) if found else 0 for found in arrivals.values()]
     return pack([element_of(one, values.dtype) for one in totals], shape, values.dtype)
+
+
+def _taken(x, index, which, mode):
+    """`take` in double precision. An error tells the op's two indices apart by its axis."""
+    try:
+        return take(x, index, mode=mode).astype(float)
+    except BadIndexError as bad:
+        raise BadIndexError(*bad.args[:2], which, bad.args[3]) from None
+
+
+def gather_reduce(x, sources, targets, weight=None, *, size, reduce="add", mode="raise"):
+    messages = _taken(x, sources, 0, mode)
+    for at in places(messages.shape) if weight is not None else ():
+        messages[at] *= float(weight[at[: weight.ndim]])
+    list(_slots(targets, 1, size, 0, mode))
+    return segment_reduce(messages, targets, size=size, reduce=reduce, mode=mode).astype(x.dtype)
+
+
+def gather_dot(a, a_index, b, b_index, *, mode="raise"):
+    left, right = _taken(a, a_index, 0, mode), _taken(b, b_index, 1, mode)
+    sums = [math.fsum(left[at] * right[at]) for at in places(left.shape[:-1])]
+    return np.reshape(sums, left.shape[:-1]).astype(a.dtype)
+
+
+def segment_softmax(values, ids, *, size, mode="raise"):
+    slots, own, out = list(_slots(ids, 0, size, 0, mode)), numbers(values), np.zeros(values.shape)
+    for (edge, *rest), value in own.items():
+        if slots[edge] is not None:
+            peers = [own[(e, *rest)] for e, slot in enumerate(slots) if slot == slots[edge]]
+            out[(edge, *rest)] = 1 / math.fsum(math.exp(peer - value) for peer in peers)
+    return out.astype(values.dtype)

@@ -30,6 +30,18 @@ def written(x, cells, updates, *, add=False):
     return out
 
 
+SOURCES, TARGETS = [0, -1, 1, 7, 2, 1], [2, 0, 2, 2, 0, -1]
+
+
+def messages_reduced(x, weight, name):
+    """The fourth source is out of range, the last edge is padding, and two edges tie."""
+    messages = torch.cat([x, x[:1] * 0])[on(x, [0, 2, 1, 3, 2])]
+    if weight is not None:
+        messages = messages * weight[(slice(5), ..., *[None] * (3 - weight.ndim))]
+    slots = on(x, TARGETS[:5])[:, None, None].expand(5, 2, 2)
+    return x.new_zeros(4, 2, 2).scatter_reduce(0, slots, messages, name, include_self=False)
+
+
 def short_scatter(x, source):
     return written(x, [(0, 0), (0, 2), (0, 3), (1, 2)], source.flatten())
 
@@ -136,6 +148,36 @@ CALLS = {
         )
         for reduce, name in {"add": "sum", "mean": "mean", "min": "amin", "max": "amax"}.items()
     },
+    **{
+        f"gather_reduce-{reduce}-{rank}": (
+            [(3, 2, 2), (6, 2, 2)[:rank]][: 1 + bool(rank)],
+            lambda x, w=None, reduce=reduce: phi.gather_reduce(
+                x, on(x, SOURCES), on(x, TARGETS), w, size=4, reduce=reduce, mode="fill"
+            ),
+            lambda x, w=None, name=name: messages_reduced(x, w, name),
+        )
+        for reduce, name, rank in [
+            *[("add", "sum", rank) for rank in range(4)],
+            *[("mean", "mean", 1), ("min", "amin", 0), ("max", "amax", 2)],
+        ]
+    },
+    "gather_reduce-clip": (
+        [(3,), (3,)],
+        lambda x, w: phi.gather_reduce(
+            x, on(x, [-9, 9, -2]), on(x, [-1, 5, 1]), w, size=2, mode="clip"
+        ),
+        lambda x, w: x.new_zeros(2).index_add(0, on(x, [0, 1, 1]), x[on(x, [0, 2, 1])] * w),
+    ),
+    "gather_dot": (
+        [(3, 2, 2), (2, 2, 2)],
+        lambda a, b: phi.gather_dot(a, on(a, [0, -1, 0]), b, on(a, [1, 1, -2])),
+        lambda a, b: (a[on(a, [0, 2, 0])] * b[on(a, [1, 1, 0])]).sum(-1),
+    ),
+    "segment_softmax": (
+        [(5, 2)],
+        lambda x: phi.segment_softmax(x, on(x, [2, 2, -1, 0, 0]), size=3, mode="fill"),
+        lambda x: torch.cat([x[:2].softmax(0), x[2:3] * 0, x[3:].softmax(0)]),
+    ),
     "segment_reduce-clip": (
         [(3,)],
         lambda x: phi.segment_reduce(x, on(x, [-1, 5, 1]), size=2, mode="clip"),

@@ -19,12 +19,10 @@ from ..extension import warn_if_missing
 REDUCERS = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
 
-def reference_kernel(
-    function: Callable[..., Any], dtypes: Sequence[str] = "all"
-) -> Callable[..., Any]:
+def reference_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Register `function` for the op of its name, with NumPy's memory errors made ours."""
 
-    @phi.register_kernel(function.__name__, "cpu", dtypes, variant="reference", priority=-20)
+    @phi.register_kernel(function.__name__, "cpu", "all", variant="reference", priority=-20)
     @functools.wraps(function)
     def kernel(ctx: phi.Context, *inputs: Array, **attrs: Any) -> Any:
         warn_if_missing()

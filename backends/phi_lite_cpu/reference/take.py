@@ -10,7 +10,7 @@ from ..backend import Array
 from .arrays import REDUCERS, bits, coordinates_of, filled, flat, reference_kernel, rows_of, widened
 
 
-def _checked(
+def checked_index(
     op: str, ctx: phi.Context, index: Array, axis: int, size: int, lowest: int, mode: str
 ) -> tuple[Array, Array]:
     """Return whether each element of `index` is in range, and the values of those that are."""
@@ -31,7 +31,7 @@ def take(
 ) -> Array:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     out = filled(ctx, (*before, *index.shape, *after), fill_value)
-    is_valid, rows = _checked("take", ctx, index, axis, size, -size, mode)
+    is_valid, rows = checked_index("take", ctx, index, axis, size, -size, mode)
     if out.size and rows.size:
         source, key = rows_of(bits(x), rows, axis, axis + 1)
         slices = bits(out).reshape(math.prod(before), index.size, math.prod(after))
@@ -45,7 +45,7 @@ def segment_reduce(
 ) -> Array:
     before, after = values.shape[:axis], values.shape[axis + 1 :]
     out = filled(ctx, (*before, size, *after), np.zeros((), values.dtype))
-    is_valid, slots = _checked("segment_reduce", ctx, ids, axis, size, 0, mode)
+    is_valid, slots = checked_index("segment_reduce", ctx, ids, axis, size, 0, mode)
     if not (out.size and slots.size):
         return out
     outer, inner = math.prod(before), math.prod(after)

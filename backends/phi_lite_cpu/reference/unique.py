@@ -1,17 +1,16 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 
 import numpy as np
 
 import phi_lite as phi
 
-from ..backend import ORDERED_DTYPES, Array
+from ..backend import Array
 from .arrays import bits, filled, flat, reference_kernel, widened
 
 
-@partial(reference_kernel, dtypes=ORDERED_DTYPES)
+@reference_kernel
 def unique(
     ctx: phi.Context,
     x: Array,

@@ -75,6 +75,14 @@ bool is_reducible(std::string_view reduce, DType dtype) {
   return reduce == "set" || dtype.kind != Kind::kComplex;
 }
 
+// Reads the `reduce` of an op that takes ids.
+bool reduction(CheckCall& call, int slot) {
+  if (!choice(call, slot, {"add", "mean", "min", "max", "sum"})) return false;
+  std::string_view& reduce = call.attributes[slot].text;
+  if (reduce == "sum") reduce = "add";
+  return is_reducible(reduce, call.dtype(0));
+}
+
 // Returns whether 64 bits can count the elements of every axis that is not empty.
 bool is_countable(const Dims& shape) {
   int64_t total = 1;
@@ -104,6 +112,48 @@ bool inputs_broadcast(const CheckCall& call, int count) {
     }
   }
   return is_countable(reversed);
+}
+
+// The ops of edges.py.
+
+// Checks two indices with an element for each edge.
+bool are_edges(const Dims& first, const Dims& second) {
+  return first.rank() == 1 && first == second;
+}
+
+// Returns whether an array like `x` can exist with `size` rows.
+bool is_countable_with_rows(Dims x, int64_t size) {
+  if (x.rank() == 0) return false;
+  x[0] = size;
+  return is_countable(x);
+}
+
+bool gather_reduce(CheckCall& call) {
+  enum { kSize, kReduce, kMode };
+  const Dims& x = call.shape(0);
+  if (!static_size(call, kSize) || !reduction(call, kReduce) || !mode(call, kMode) ||
+      !are_edges(call.shape(1), call.shape(2)) ||
+      !is_countable_with_rows(x, call.attributes[kSize].integer)) {
+    return false;
+  }
+  if (call.input_count == 3) return true;
+  const Dims& weight = call.shape(3);  // `None` reads as 0-d, so Python takes it out.
+  return weight.rank() > 0 && weight.rank() <= x.rank() && weight[0] == call.shape(1)[0] &&
+         std::equal(weight.begin() + 1, weight.end(), x.begin() + 1);
+}
+
+bool gather_dot(CheckCall& call) {
+  const Dims &a = call.shape(0), &b = call.shape(2);
+  return mode(call, 0) && are_edges(call.shape(1), call.shape(3)) && a.rank() > 1 &&
+         a.rank() == b.rank() && std::equal(a.begin() + 1, a.end(), b.begin() + 1) &&
+         is_countable_with_rows(a, call.shape(1)[0]);
+}
+
+bool segment_softmax(CheckCall& call) {
+  enum { kSize, kMode };
+  return static_size(call, kSize) && mode(call, kMode) &&
+         is_countable_with_rows(call.shape(0), call.attributes[kSize].integer) &&
+         call.rank(1) == 1 && call.shape(1)[0] == call.shape(0)[0];
 }
 
 // The ops of gather.py.
@@ -250,8 +300,7 @@ bool take(CheckCall& call) {
 
 bool segment_reduce(CheckCall& call) {
   enum { kSize, kReduce, kAxis, kMode };
-  return static_size(call, kSize) && choice(call, kReduce, {"add", "mean", "min", "max"}) &&
-         is_reducible(call.attributes[kReduce].text, call.dtype(0)) && mode(call, kMode) &&
+  return static_size(call, kSize) && reduction(call, kReduce) && mode(call, kMode) &&
          replaces_axis(call, kAxis, {call.attributes[kSize].integer}) && call.rank(1) == 1 &&
          call.shape(1)[0] == call.shape(0)[static_cast<int>(call.attributes[kAxis].integer)];
 }
@@ -292,13 +341,16 @@ const std::pair<const char*, CheckFunction> kChecks[] = {
     {"boolean_scatter", boolean_scatter},
     {"compress", compress},
     {"count_nonzero", count_nonzero},
+    {"gather_dot", gather_dot},
     {"gather_nd", gather_nd},
+    {"gather_reduce", gather_reduce},
     {"masked_scatter", masked_scatter},
     {"masked_select", masked_select},
     {"masked_select_static", masked_select_static},
     {"nonzero", nonzero},
     {"scatter_nd", scatter_nd},
     {"segment_reduce", segment_reduce},
+    {"segment_softmax", segment_softmax},
     {"take", take},
     {"unique", unique},
     {"where", where},

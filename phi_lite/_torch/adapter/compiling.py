@@ -81,6 +81,7 @@ def _facts_of(op: str) -> tuple[str, tuple[str, ...], tuple[str, ...], str]:
         return "aten" if namespace_of(op) else "opaque", (), (), ""
     if schema.traits.is_built_in:
         kind = "variadic" if schema.traits.is_variadic else "built-in"
+        kind = "sized" if schema.traits.default_size else kind
     else:
         kind = "plugin" if schema.infer or not schema.outputs else "opaque"
     return kind, schema.inputs, schema.lists, schema.traits.coordinates
@@ -109,6 +110,9 @@ def traceable_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
         return run_override(op, subclassed, grouped, attrs)
     if not tensors:
         return run_uncompiled(op, *inputs, **attrs)  # other libraries' arrays break the graph
+    if kind == "sized" and attrs.get("size") is None:
+        torch._dynamo.graph_break(f"{op} reads its size from the ids. Pass size.")
+        return run_uncompiled(op, *inputs, **attrs)
     singles = [one for name, one in arguments if name in names and name not in lists]
     if _has_traced_items([*singles, *items]) or isinstance(attrs.get(FILL), torch.Tensor):
         return run_uncompiled(op, *inputs, **attrs)
@@ -123,7 +127,7 @@ def traceable_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     numbers = [position for position, value in enumerate(inputs) if _is_0d(value)]
     if (numbers or _is_0d(attrs.get(FILL))) and any(t.dtype in FLOAT8_DTYPES for t in tensors):
         return run_uncompiled(op, *inputs, **attrs)  # its byte is worked out in Python
-    if kind in ("built-in", "variadic"):
+    if kind in ("built-in", "variadic", "sized"):
         kept = FILL, "out", *names
         attrs = {n: value if n in kept else _python(value) for n, value in attrs.items()}
     return _run_in_graph(op, tuple(numbers), _is_0d(attrs.get(FILL)), *inputs, **attrs)

@@ -18,7 +18,7 @@ from phi_lite_registry.model.kernel import input_names
 from .._case import Case
 from .._judge import Trial
 from .._layouts import VIEWS
-from . import gather, mask, nonzero, rows, take, unique, where  # noqa: F401 - they declare their cases
+from . import edges, gather, mask, nonzero, rows, take, unique, where  # noqa: F401 - they declare their cases
 from .built_in import BUILT_IN, LENGTHS, Large
 from .draw import SHAPES, Draw
 

@@ -26,9 +26,9 @@ from .draw import (
 )
 from .gather import summands
 
-_MODES = ("raise", "clip", "fill")
+MODES = ("raise", "clip", "fill")
 #: Out of range for an axis of 5, and in range once cut to 32 bits or taken as signed.
-_FAR_INDICES = (
+FAR_INDICES = (
     np.array([1, 2**32 + 1, -(2**32)]),
     np.array([-(2**63), 2**63 - 1, 0]),
     np.array([4, -(2**31), 2**31 - 1], "int32"),
@@ -36,18 +36,18 @@ _FAR_INDICES = (
 )
 
 
-def _integers(draw: Draw, low: int, high: int, shape: Shape) -> Array:
+def integers(draw: Draw, low: int, high: int, shape: Shape) -> Array:
     values = np.asarray(draw.rng.integers(low, max(high, low + 1), shape))
     return values.astype(draw.pick(["int32", "int64"]))
 
 
 def _take(draw: Draw, kind: str, shape: Shape, axis: int, index_shape: Shape) -> Case:
-    mode = draw.pick(["raise", *_MODES])
+    mode = draw.pick(["raise", *MODES])
     bound = shape[axis] + (0 if mode == "raise" else 2)
     attrs: dict[str, Any] = {"axis": axis, "mode": mode}
     if mode == "fill" and draw.rng.random() < 0.7:
         attrs["fill_value"] = draw.scalar()
-    return Case(kind, [draw.values(shape), _integers(draw, -bound, bound, index_shape)], attrs)
+    return Case(kind, [draw.values(shape), integers(draw, -bound, bound, index_shape)], attrs)
 
 
 @OpCases(
@@ -75,8 +75,8 @@ def take(draw: Draw) -> Iterator[Case]:
         yield from in_each_layout(_take(draw, "layout", *small), _take(draw, "layout", *larger))
     for stored, axis in itertools.product([(37, 1), (70,)], [0, 1]):
         x = np.broadcast_to(draw.values(stored), (37, 70))
-        yield Case("broadcast", [x, _integers(draw, -37, 37, (9,))], {"axis": axis})
-    index = np.broadcast_to(_integers(draw, -5, 5, (9, 1)), (9, 2))
+        yield Case("broadcast", [x, integers(draw, -37, 37, (9,))], {"axis": axis})
+    index = np.broadcast_to(integers(draw, -5, 5, (9, 1)), (9, 2))
     yield Case("broadcast", [draw.values((5, 6, 3)), index], {"axis": 1})
     for shape in HIGH_RANKS:
         yield in_layout("transposed", _take(draw, "high ranks", shape, draw.pick([0, -1]), (3,)))
@@ -104,17 +104,17 @@ def _bad_indices(draw: Draw) -> Iterator[Case]:
     def case(shape: Shape, index: Any, **attrs: Any) -> Case:
         return Case("bad index", [draw.values(shape), np.asarray(index)], attrs)
 
-    for mode in _MODES:
+    for mode in MODES:
         yield case((3, 2), [2, 3], mode=mode)
         yield case((3, 2), [[0, 1], [-3, 2]], axis=1, mode=mode)
         yield case((3, 2), 3, mode=mode)
         yield case((0, 3), [0], mode=mode)
         yield case((3, 0), [1, 5], mode=mode)  # nothing to copy, and still checked
         yield case((0, 3), [1, 5], axis=1, mode=mode)
-        for index in _FAR_INDICES:
+        for index in FAR_INDICES:
             yield case((2, 5), index, axis=1, mode=mode)
     # The first bad position is the one to name, whichever thread or block finds its own first.
-    index = _integers(draw, -31, 31, (70_001,))
+    index = integers(draw, -31, 31, (70_001,))
     index[[20_000, 40_000]] = -32, 99
     yield case((31, 3), index)
     yield case((3, 31), index, axis=1)
@@ -127,10 +127,10 @@ def _reductions(draw: Draw) -> list[str]:
 
 
 def _segments(draw: Draw, kind: str, shape: Shape, axis: int, size: int, reduce: str = "") -> Case:
-    mode, reduce = draw.pick(["raise", *_MODES]), reduce or draw.pick(_reductions(draw))
+    mode, reduce = draw.pick(["raise", *MODES]), reduce or draw.pick(_reductions(draw))
     values = draw.values(shape) if reduce in ("min", "max") else summands(draw, shape)
     margin = 0 if mode == "raise" else 2
-    ids = _integers(draw, -margin, size + margin, (shape[axis],))
+    ids = integers(draw, -margin, size + margin, (shape[axis],))
     return Case(kind, [values, ids], {"size": size, "reduce": reduce, "axis": axis, "mode": mode})
 
 
@@ -158,7 +158,7 @@ def segment_reduce(draw: Draw) -> Iterator[Case]:
         yield from in_each_layout(small, _segments(draw, "layout", (19, 18, 21), axis, 7))
     for stored in (37, 1), (70,):
         values = np.broadcast_to(summands(draw, stored), (37, 70))
-        yield Case("broadcast", [values, _integers(draw, 0, 9, (37,))], attrs)
+        yield Case("broadcast", [values, integers(draw, 0, 9, (37,))], attrs)
     yield Case("broadcast", [summands(draw, (37, 3)), np.broadcast_to(4, (37,))], attrs)
     for shape in HIGH_RANKS:
         yield in_layout("transposed", _segments(draw, "high ranks", shape, draw.pick([0, -1]), 3))
@@ -192,14 +192,14 @@ def _with_reduction(draw: Draw, reduce: str) -> Iterator[Case]:
         ones = np.ones(4096 if reduce == "add" else 70_000, draw.dtype)
         yield Case("duplicates", [ones, np.zeros(len(ones), "int32")], attrs)
         # These sums round, so only a fixed order gives the same bits twice.
-        inputs = draw.values((70_001,)), _integers(draw, 0, 4001, (70_001,))
+        inputs = draw.values((70_001,)), integers(draw, 0, 4001, (70_001,))
         yield Case("repeatable", inputs, {**attrs, "size": 4001}, threads=[1, 3])
         if draw.kind == "f":
             values = np.array([np.inf, 1, np.nan, np.inf, -np.inf], draw.dtype)
             yield Case("special values", [values, np.array([0, 0, 1, 2, 2])], attrs)
     elif draw.kind != "b":
         # A slot that holds only the largest or the smallest value is not an empty one.
-        yield Case("special values", [draw.special((90,)), _integers(draw, 0, 61, (90,))], attrs)
+        yield Case("special values", [draw.special((90,)), integers(draw, 0, 61, (90,))], attrs)
         yield Case("special values", [draw.special((30,)), np.arange(30) * 2], attrs)
 
 
@@ -208,14 +208,14 @@ def _bad_ids(draw: Draw) -> Iterator[Case]:
         attrs |= {"size": size, "reduce": draw.pick(_reductions(draw))}
         return Case("bad index", [summands(draw, shape), np.asarray(ids)], attrs)
 
-    for mode in _MODES:
+    for mode in MODES:
         yield case((3, 2), [2, -1, 0], 3, mode=mode)  # it does not count from the end
         yield case((3, 2), [1, 3], 3, axis=1, mode=mode)
         yield case((2, 3), [0, 0], 0, mode=mode)
         yield case((2, 0), [1, 5], 3, mode=mode)  # nothing to reduce, and still checked
-        for ids in _FAR_INDICES:
+        for ids in FAR_INDICES:
             yield case((3, 2), ids, 5, mode=mode)
-    ids = _integers(draw, 0, 31, (70_001,))
+    ids = integers(draw, 0, 31, (70_001,))
     ids[[20_000, 40_000]] = -1, 99
     yield case((70_001,), ids, 31)
     yield case((2, 3), [1, 0], 2)  # an error must not linger

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
-from ..model.dtypes import canonical_names
+from ..model.dtypes import canonical_names, kind_named
 from ..model.errors import InvalidArgumentError, RegistrationError
 from ..model.kernel import (
     Kernel,
@@ -89,10 +89,12 @@ def register_kernel(
         discovery.load_builtins()
         code = getattr(inspect.unwrap(function), "__code__", None)
         source = f"{code.co_filename}:{code.co_firstlineno}" if code else _caller()[1]
+        op, is_all = table_name(name), isinstance(dtypes, str) and dtypes == "all"
+        traits = table.schemas[op].traits if is_all and op in table.schemas else Traits()
         kernel = Kernel(
-            op=table_name(name),
+            op=op,
             backend=backend_name(backend),
-            dtypes=key_dtypes,
+            dtypes=tuple(one for one in key_dtypes if kind_named(one) in traits.kinds),
             variant=variant,
             priority=priority,
             source=source,

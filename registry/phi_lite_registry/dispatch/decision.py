@@ -76,6 +76,8 @@ def decide(
         return None
     if schema is not None and not attrs.keys().isdisjoint(schema.inputs):
         return None
+    if schema is not None and schema.traits.default_size and attrs.get("size") is None:
+        return None
     check = None if schema is None else schema.traits.native_check
     is_by_shape = schema is not None and schema.check is not None and check is None
     if check is None and any(map(is_library_array, split_out(schema, attrs)[0].values())):

@@ -30,7 +30,7 @@ class NativeKernel(Launchable):
         return NativeKernel, (self.__module__, self._op)
 
     def __call__(self, ctx: Context, /, *arrays: Any, **attrs: Any) -> Any:
-        return self.run(ctx, None, arrays, attrs, None)
+        return self.run(ctx, None, [one for one in arrays if one is not None], attrs, None)
 
     def _schema(self) -> Schema:
         return schemas[self._op]

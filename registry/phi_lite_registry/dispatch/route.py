@@ -317,9 +317,9 @@ class Route:
 
     def _call(self, kernel: Kernel, arrays: list[Any], attrs: dict[str, Any], out: Any) -> Any:
         function: Any = kernel._function
-        declared = self.call.grouped(arrays) if self._is_flat else arrays
         if Launchable in type(function).__mro__:  # `isinstance` is slow on abstract classes
-            return function.run(self.ctx, self._library, declared, attrs, out)
+            return function.run(self.ctx, self._library, arrays, attrs, out)
+        declared = self.call.grouped(arrays) if self._is_flat else arrays
         if kernel._arrays is not None:
             is_callers = self.adapter is not None and self.adapter.name == kernel._arrays
             result = function.run(self.ctx, declared, attrs, keeps_results=is_callers)

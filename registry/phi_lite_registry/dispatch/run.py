@@ -49,6 +49,8 @@ def python_run(op: str, /, *inputs: Any, **attrs: Any) -> Any:
     if has_container(op, inputs):
         return run_on_container(run, op, inputs[:-1], inputs[-1], attrs)
     schema = schema_of(op)
+    if schema is not None and schema.traits.default_size and attrs.get("size") is None:
+        return run(op, *inputs, **{**attrs, "size": schema.traits.default_size(op, inputs)})
     if coordinates := coordinates_in(schema, inputs):
         return coordinates.run(run, attrs)
     if schema is not None and (schema.optional or schema.lists):

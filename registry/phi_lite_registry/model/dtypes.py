@@ -47,9 +47,12 @@ def name_of(dtype: DType) -> str:
 def kind_of(dtype: DType) -> str:
     """Return `b`, `i`, `u`, `f` or `c` for the supported dtypes, and `?` for the rest."""
     name = name_of(dtype)
-    if name not in ALL_DTYPES:
-        return "?"
-    return "f" if name == "bfloat16" else dtype.kind
+    return kind_named(name) if name in ALL_DTYPES else "?"
+
+
+def kind_named(name: str) -> str:
+    """Return the kind of a name in `ALL_DTYPES`."""
+    return "f" if name == "bfloat16" else name[0]
 
 
 @lru_cache(maxsize=256)

@@ -50,6 +50,10 @@ class Traits(NamedTuple):
     """The facts about a built-in op that `define_op` has no public argument for."""
 
     is_built_in: bool = False
+    #: The kinds of key dtype that the op takes, which is what `dtypes="all"` then means.
+    kinds: str = "biufc"
+    #: `default_size(op, inputs)` reads the attribute `size` from the data, where it is `None`.
+    default_size: Callable[[str, Sequence[Any]], int] | None = None
     #: The capsule of the C++ version of `check`, which lets a new shape skip Python.
     native_check: object | None = None
     #: `largest_integer(*shapes, **attrs)` bounds the indices and counts that a call gives.

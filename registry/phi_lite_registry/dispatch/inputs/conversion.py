@@ -52,8 +52,9 @@ def raise_with_unsaturated_value(
     for value, kind, wanted in zip(inputs, call.inputs, call.dtypes, strict=True):
         if _saturates(kind.dtype, wanted):
             index = ctx.copy_to_host(value) if kind.owner is call.backend else value
-            facts = error.position, np.asarray(index)[error.position], error.axis, error.size
-            raise OutOfRangeError.at(call.op, *facts) from None
+            if (given := np.asarray(index)[error.position]) > error.value:
+                facts = error.position, given, error.axis, error.size
+                raise OutOfRangeError.at(call.op, *facts) from None
 
 
 def _saturates(given: DType, wanted: DType) -> bool:
