@@ -42,6 +42,11 @@ class BlockPool final : public MemoryPool {
     if (!chosen_limit_) idle_limit_ = memory_ / 4;
   }
 
+  void count_in(int64_t* served, int64_t* fresh) noexcept override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    served_ = served, fresh_ = fresh;
+  }
+
   void* allocate(size_t bytes) noexcept override {
     if (idle_limit_ == 0 || bytes == 0) return nullptr;
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -55,7 +60,9 @@ class BlockPool final : public MemoryPool {
         ++pages_[at].blocks;
       }
       live_ += size;
+      const size_t mapped_before = mapped_pages_;
       if (map_missing(pages)) {
+        if (served_) *served_ += size, *fresh_ += (mapped_pages_ - mapped_before) * kHugePage;
         peak_ = std::max(peak_, live_);
         unmap_idle(allowed_idle_pages());
         return base_ + *start;
@@ -293,6 +300,7 @@ class BlockPool final : public MemoryPool {
   FreeRanges ranges_{2 * memory_};
   std::vector<Page> pages_;
   size_t live_ = 0, peak_ = 0, mapped_pages_ = 0, idle_pages_ = 0;
+  int64_t *served_ = nullptr, *fresh_ = nullptr;
   std::array<bool, 256> was_freed_{};  // By size, in four steps to each power of two.
   BackgroundThread trimmer_;
   TrimmerState trimmer_state_ = TrimmerState::kEnded;

@@ -1,6 +1,7 @@
 // What those who allocate host memory for a kernel share.
 #pragma once
 
+#include <cstdint>
 #include <cstdlib>
 
 namespace phi {
@@ -21,6 +22,8 @@ class MemoryPool {
   virtual void release(void* data) noexcept = 0;
   // Raises the default bound on idle memory, since a model frees most of its tensors at each step.
   virtual void expect_tensors() = 0;
+  // From now on, adds to these two the bytes that it gives out, and those that it maps anew.
+  virtual void count_in(int64_t* served, int64_t* fresh) noexcept = 0;
 };
 
 // The address of every empty CPU tensor, since even a copy of no bytes may not be given null.
