@@ -1,5 +1,6 @@
 """`phi.accelerate`: which calls it takes, what it reports, and how it stops."""
 
+import re
 import threading
 import warnings
 
@@ -84,10 +85,7 @@ def test_the_report_gives_each_reason():
     with phi.accelerate(always=True, ops="index_add") as run:
         x.index_add(0, ids, x[:2])
         x.index_add(0, ids, x[:2], alpha=2)
-    assert str(run).splitlines() == [
-        "op                  taken  declined  why",
-        "aten::index_add         1         1  an invalid or unusual call (1)",
-    ]
+    assert re.search(r"aten::index_add +1 .* 1 .*\n  an invalid or unusual call \(1\)", str(run))
     assert set(run.counts) == {"aten::index_add", "aten::index_add_", "aten::index_add.out"}
 
 

@@ -74,10 +74,7 @@ def test_the_report_and_spawned_workers(tmp_path):
     options = "--report", "--verify", "--ops", "nonzero, index_add"
     status, out, report = python(tmp_path, *ACCELERATE, *options, "job.py")
     assert (status, out) == (0, "1048576 [[0], [1]]\nTrue\n"), report
-    assert [line.split()[:3] for line in report.splitlines()] == [
-        ["op", "taken", "declined"],
-        ["aten::nonzero", "1", "1"],
-    ]
+    assert "aten::nonzero" in report and "faster at this size (1)" in report
 
 
 def test_torchrun_with_two_processes(tmp_path):

@@ -221,7 +221,7 @@ def test_the_command_writes_a_file_that_a_later_run_goes_by(tmp_path, monkeypatc
     entry["winner"] = "native"  # by hand, whatever the times were
     path.write_text(json.dumps(document))
     monkeypatch.setenv("PHI_LITE_TUNING", "tuning.json")
-    assert accelerate().splitlines()[1].split() == ["aten::nonzero", "1", "0"]
+    assert accelerate().splitlines()[3].split()[:2] == ["aten::nonzero", "1"]
 
 
 def test_the_command_refuses_to_tune_into_the_script(tmp_path, capsys):

@@ -6,11 +6,12 @@ import contextlib
 import importlib
 import math
 import sys
+import time
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from phi_lite_registry.catalog import discovery, table
 from phi_lite_registry.catalog.options import default_options
@@ -23,14 +24,15 @@ from phi_lite_registry.model.errors import (
 )
 from phi_lite_registry.trace import tracing
 
+from .. import tally
 from ..bridge import build
+from ..report import CHECKS_ARE_TIMED, calls_of, report
 from ..version import require_torch
 
 if TYPE_CHECKING:
     from .gates import Gate, Rules
     from .operators import Operator
 
-_TAKEN = ""
 _NO_EXTENSIONS = (
     "phi-lite was installed without its C++ extensions, so accelerate uses only plugins' kernels. "
     "Install a C++17 compiler, then reinstall phi-lite."
@@ -41,8 +43,18 @@ _running: list[Acceleration] = []
 _gates: dict[tuple[str, str], Gate] = {}
 
 
+class LayerSettings(NamedTuple):
+    """What the fusion of graph layers follows."""
+
+    always: bool
+    verify: bool
+    #: Counts one call for the report, in any process. It takes the name of the layer's class, and
+    #: the reason for declining, or "" if the call was fused.
+    count: Callable[[str, str], None] = partial(tally.count, tally.LAYERS)
+
+
 class Acceleration:
-    """What `accelerate` returns. It prints as a table of the calls taken and declined, and why.
+    """What `accelerate` returns. It prints as a report of what was taken, and the time in it.
 
     As a context manager, it stops when the block ends.
     """
@@ -50,22 +62,23 @@ class Acceleration:
     def __init__(self, ops: frozenset[str] | None, always: bool, verify: bool) -> None:
         self._covers_all, self._always, self._verify = ops is None, always, verify
         self._ops = ops or frozenset()
-        self._at_start = _calls_so_far()
-        self._at_stop: defaultdict[str, Counter[str]] | None = None
+        self._at_start = _now()
+        self._at_stop: tuple[tally.Totals, float] | None = None
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:
         """By op, such as `"aten::index_select"`, the number of calls `"taken"` and `"declined"`."""
+        calls = calls_of(self._so_far()[0], tally.CALLS)
         return {
-            op: {"taken": calls[_TAKEN], "declined": calls.total() - calls[_TAKEN]}
-            for op, calls in self._calls().items()
+            op: {"taken": (taken := calls[op][tally.TAKEN]), "declined": calls[op].total() - taken}
+            for op in sorted(self._ops)
         }
 
     def stop(self) -> None:
         """Give the ops back to PyTorch, or to an earlier `accelerate` that is still running."""
         with table.lock:
             if self in _running:
-                self._at_stop = _calls_so_far()
+                self._at_stop = _now()
                 _running.remove(self)
             if build.loaded():
                 _set_gates()
@@ -79,25 +92,19 @@ class Acceleration:
         self.stop()
 
     def __str__(self) -> str:
-        by_op = {op: calls for op, calls in self._calls().items() if calls}
-        if not by_op:
-            return "phi-lite: the program called none of the ops that accelerate covers."
-        width = max(map(len, by_op))
-        lines = [f"{'op':<{width}}  {'taken':>8}  {'declined':>8}  why"]
-        for op, calls in by_op.items():
-            reasons = [f"{why} ({n})" for why, n in calls.most_common() if why != _TAKEN]
-            numbers = f"{op:<{width}}  {calls[_TAKEN]:>8}  {calls.total() - calls[_TAKEN]:>8}"
-            for reason in reasons or [""]:
-                lines.append(f"{numbers}  {reason}".rstrip())
-                numbers = " " * len(numbers)
-        return "\n".join(lines)
+        return report(*self._so_far(), notes=[CHECKS_ARE_TIMED] * self._verify)
 
     __repr__ = __str__
 
-    def _calls(self) -> dict[str, Counter[str]]:
-        """Return the calls of each op, by the reason that they were declined for."""
-        now = _calls_so_far() if self._at_stop is None else self._at_stop
-        return {op: now[op] - self._at_start[op] for op in sorted(self._ops)}
+    def _so_far(self) -> tuple[tally.Totals, float]:
+        """Return what was counted while this ran, and for how many seconds it did."""
+        (first, start), (last, end) = self._at_start, self._at_stop or _now()
+        totals = last - first
+        for kind, subject, label in [*totals]:
+            is_covered = self._covers_all if kind == tally.LAYERS else subject in self._ops
+            if kind != tally.POOL and not is_covered:
+                del totals[kind, subject, label]
+        return totals, end - start
 
 
 def accelerate(
@@ -202,9 +209,16 @@ def _set_gates() -> None:
         connected_bridge().use_pool(native.pool() if _running else None)
 
 
+def _layer_settings() -> LayerSettings | None:
+    """Return `None` if nothing that is running covers graph layers, as with `ops=`."""
+    covering = [one for one in _running if one._covers_all]
+    verify = any(one._verify for one in _running) or default_options()["verify"]
+    return LayerSettings(covering[-1]._always, bool(verify)) if covering else None
+
+
 def _rules_for(operator: Operator, backend: str) -> Rules | None:
     """Return `None` if every call on the backend is PyTorch's."""
-    from .gates import Rules, gate_of
+    from .gates import Rules
     from .selection import is_built_in
     from .serving import Settings, serve
     from .translations import failures
@@ -219,11 +233,9 @@ def _rules_for(operator: Operator, backend: str) -> Rules | None:
         return None
     verify = any(one._verify for one in _running)
     settings = Settings(always, verify, is_tunable=not always)
-    counted = gate_of(operator, backend).counted
+    count = partial(tally.count, tally.CALLS, op)
     return Rules(
-        lambda args, kwargs: serve(
-            operator, backend, args, kwargs, settings, lambda reason: counted.update([reason])
-        ),
+        lambda args, kwargs: serve(operator, backend, args, kwargs, settings, count),
         translates=translates,
         at_any_size=always,
         wraps=bool(verify or defaults["verify"] or defaults["variant"] or tracing.EVERYWHERE),
@@ -241,11 +253,11 @@ def _follow_registrations() -> None:
         warn_of_problems()
 
 
-def _calls_so_far() -> defaultdict[str, Counter[str]]:
-    found = defaultdict[str, Counter[str]](Counter)
+def _now() -> tuple[tally.Totals, float]:
+    totals = tally.totals()
     for (op, _), gate in [*_gates.items()]:
-        found[op] += gate.counts()
-    return found
+        totals.update({(tally.CALLS, op, reason): n for reason, n in gate.counts().items()})
+    return totals, time.perf_counter()
 
 
 table.on_change(_follow_registrations, is_last=True)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
+from .. import tally
 from ..adapter.native import never_compile
 from ..adapter.tensors import is_wrapper
 from .operators import DISPATCH_KEYS, Operator, tensors_in
@@ -37,8 +38,6 @@ class Gate:
         self._operator, self._key = operator, DISPATCH_KEYS[backend]
         self._users: dict[object, Rules] = {}
         self._handler: Handler | None = None
-        #: The calls that Python has seen, by the reason for declining them, which is "" if taken.
-        self.counted = Counter[str]()
         make = partial(connected_bridge().Gate, operator.native)
         self._below = make(self._key, self._enter)
         # An op such as `linear` has no backward formula, so autograd must go on seeing its pieces.
@@ -65,7 +64,7 @@ class Gate:
     def counts(self) -> Counter[str]:
         """Return all calls so far, by the reason for declining them."""
         found = filter(None, (self._below, self._above))
-        return sum((Counter(gate.counts()) for gate in found), self.counted.copy())
+        return sum((Counter(gate.counts()) for gate in found), Counter())
 
     def _is_overridden_in_python(self) -> bool:
         """A program's override may compute something else, and `torch._native` replaces its own."""
@@ -84,7 +83,8 @@ class Gate:
             or any(is_wrapper(one) or one.layout is not torch.strided for one in tensors)
             or any(one.alias_info for one in overload._schema.arguments)
         ):
-            self.counted["autograd needs the ops that this one is made of"] += 1
+            reason = "autograd needs the ops that this one is made of"
+            tally.count(tally.CALLS, self._operator.name, reason)
             return NotImplemented
         with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowAutograd():
             return overload(*args, **kwargs)
