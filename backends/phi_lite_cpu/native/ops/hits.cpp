@@ -81,6 +81,15 @@ void sort_by_digit(Call& call, const uint64_t* from, int64_t n, int shift, int b
 
 }  // namespace
 
+uint64_t* radix_sort(Call& call, uint64_t* words, uint64_t* spare, int64_t n, int shift, int bits) {
+  const int most_bits = std::clamp(bit_width(n - 1), 4, kMostDigitBits);
+  const int digit_bits = ceil_div(bits, ceil_div(bits, most_bits));
+  for (int done = 0; done < bits; done += digit_bits, std::swap(words, spare)) {
+    sort_by_digit(call, words, n, shift + done, digit_bits, spare);
+  }
+  return words;
+}
+
 bool SortedHits::fit(const Scatter& scatter) {
   return key_bits(scatter) + bit_width(scatter.update_rows() - 1) < 64;
 }
@@ -89,14 +98,9 @@ SortedHits::SortedHits(const Scatter& scatter) : shift_(bit_width(scatter.update
   const int64_t n = scatter.update_rows();
   uint64_t *hits = storage_.reserve(2 * n), *spare = hits + n;
   count_ = list_hits(scatter, shift_, hits);
-  if (!std::is_sorted(hits, hits + n)) {
-    const int bits = key_bits(scatter);
-    const int digit_bits = ceil_div(bits, ceil_div(bits, std::clamp(shift_, 4, kMostDigitBits)));
-    for (int done = 0; done < bits; done += digit_bits, std::swap(hits, spare)) {
-      sort_by_digit(scatter.call, hits, n, shift_ + done, digit_bits, spare);
-    }
-  }
-  hits_ = hits;
+  hits_ = std::is_sorted(hits, hits + n)
+              ? hits
+              : radix_sort(scatter.call, hits, spare, n, shift_, key_bits(scatter));
 }
 
 }  // namespace phi

@@ -5,6 +5,10 @@
 
 namespace phi {
 
+// Sorts `n` words stably by their `bits` bits from `shift` on, which are one or more, and above
+// which they have none. Returns `words` or `spare`, whichever holds the result.
+uint64_t* radix_sort(Call& call, uint64_t* words, uint64_t* spare, int64_t n, int shift, int bits);
+
 // The sort is stable, so the updates of one target row stay in index order. A hit is one word: the
 // target row, and below it the update row.
 class SortedHits {
