@@ -119,6 +119,32 @@ def boolean_scatter(draw):
     return [x, mask, draw.data(draw.narrower(selected))], attrs
 
 
+def unique(draw):
+    dtype = draw.pick([dtype for dtype in DTYPES if dtype.kind != "c"])
+    shape, word = draw.shape(), np.dtype(f"u{dtype.itemsize}")
+    axis = 0 if shape and draw.chance(0.4) else None
+    outer, inner = (shape, ()) if axis is None else (shape[:1], shape[1:])
+    # The elements or rows come from a pool, whose words differ in a few stretches of bits alone.
+    pool = draw.bits(
+        (draw.pick([1, 2, 40, 600, 9000, 10**6]) % (2 * math.prod(outer) + 1) + 1, *inner), word
+    )
+    width, varying = 8 * dtype.itemsize, 0
+    for _ in range(draw.pick([1, 1, 2, 30])):
+        varying |= (1 << draw.pick([1, 5, 12, 18])) - 1 << draw.pick([0, 0, *range(0, width, 5)])
+    pool = pool & word.type(varying % (1 << width))
+    if inner and draw.chance(0.5):
+        pool = np.where(draw.rng.random(pool.shape) < draw.pick([0.002, 0.1]), pool, pool[0])
+    if draw.chance(0.2):
+        pool = pool >> draw.rng.integers(width, size=pool.shape).astype(word)
+    pool = pool + draw.pick([word.type(0), ~word.type(2), draw.bits((), word)])
+    places = draw.rng.integers(len(pool), size=outer) * (draw.flags(outer) | draw.chance(0.6))
+    if outer and draw.chance(0.2):
+        pool.sort(axis=0)
+        places.sort()
+    flags = {f"return_{name}": draw.chance(0.6) for name in ("index", "inverse", "counts")}
+    return [draw.lay_out(np.asarray(pool[places]).view(dtype))], {"axis": axis, **flags}
+
+
 MAKERS = [
     where_index,
     where_index_static,
@@ -136,6 +162,7 @@ MAKERS = [
     segment_reduce,
     compress,
     boolean_scatter,
+    unique,
 ]
 # The ops that take `out=`, and the position of the input whose dtype the result has.
 DATA_POSITIONS = {

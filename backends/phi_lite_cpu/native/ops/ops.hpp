@@ -5,6 +5,7 @@
 // the backend to register it. An op with any number of inputs takes the whole KernelCall instead.
 #pragma once
 
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -44,6 +45,8 @@ Parameter argument(const KernelCall& call, int position) {
     } else if constexpr (std::is_same_v<Parameter, const Dims&>) {
       require(value.type == Type::kIntegers || value.type == Type::kFlags, "expected a tuple.");
       return value.integers;
+    } else if constexpr (std::is_same_v<Parameter, std::optional<int64_t>>) {
+      return value.type == Type::kNone ? Parameter() : argument<int64_t>(call, position);
     } else {
       require(value.type == Type::kInteger || value.type == Type::kFlag, "expected an integer.");
       return static_cast<Parameter>(value.integer);

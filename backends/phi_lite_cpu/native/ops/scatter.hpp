@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <functional>
 
+#include "core/bits.hpp"
 #include "ops/combine.hpp"
 #include "ops/indexer.hpp"
 
@@ -14,8 +15,6 @@ constexpr DType kFloat32{Kind::kFloat, 4}, kFloat64{Kind::kFloat, 8};
 // Each float32 addition errs by up to 2^-24 of the sum. So this many in a row stay within 1e-5 of
 // the sum of magnitudes, and a longer sum goes on in float64.
 constexpr int64_t kLongestSum = 127;
-
-inline int bit_width(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
 // A call with at least one update, into an x that is not empty.
 struct Scatter {

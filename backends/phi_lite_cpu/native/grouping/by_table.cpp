@@ -1,0 +1,196 @@
+// Keys in a small range. Each thread marks its keys in a bitmap of its own, and the group of a key
+// is the number of marks before it in their union.
+#include <numeric>
+
+#include "grouping/groups.hpp"
+
+namespace phi {
+namespace {
+
+// The most bits for each element, in one bitmap and in those of all threads together.
+constexpr int64_t kMostBitsEach = 16, kMostBitsEachInAll = 64;
+// The most tallies for each element, in all threads together.
+constexpr int64_t kMostTalliesEach = 2;
+// Up to this range, a table of each key's group stays in the cache, and is faster than the bitmap.
+constexpr int64_t kLongestDirectTable = 1 << 16;
+
+struct Word {
+  uint32_t marks;
+  uint32_t before;  // The number of marks in all earlier words.
+};
+
+// Returns false, without reading on, once an offset reaches `limit`.
+bool find_bounds(Call& call, const View& x, Key limit, Bounds& bounds) {
+  if (x.dtype.size == 1) {
+    const char ends[] = {0, 1, 0x7f, char(0x80), char(0xff)};
+    Key keys[sizeof ends];
+    to_keys(x.dtype, ends, 1, sizeof ends, keys);
+    bounds.add(keys, sizeof ends);
+    return true;
+  }
+  const Parts parts(call, x.size(), x.dtype.size + 4);
+  std::vector<Bounds> found(parts.count());
+  std::atomic<bool> fits{true};
+  parts.for_each([&](int64_t part, Range range) {
+    Bounds own;
+    for_keys(x, range, [&](const Key* keys, int64_t, int64_t n) {
+      own.add(keys, n);
+      if (own.largest_offset() >= limit) fits = false;
+      return fits.load(std::memory_order_relaxed);
+    });
+    found[part] = own;
+  });
+  for (const Bounds& one : found) bounds.add(one);
+  return fits && bounds.largest_offset() < limit;
+}
+
+class Table {
+ public:
+  Table(Call& call, const View& x, const Parts& parts, const Bounds& bounds)
+      : call_(call),
+        x_(x),
+        parts_(parts),
+        low_(bounds.low),
+        shift_(bounds.shift()),
+        last_(bounds.largest_offset()),
+        word_count_(last_ / 32 + 1),
+        words_(word_count_) {}
+
+  // Returns the number of groups.
+  int64_t mark() {
+    const int64_t stride = round_up(word_count_, 32);  // Threads share no cache line.
+    Buffer<uint32_t> bitmaps(parts_.count() * stride);
+    // Where nearly every key is marked already, a test is cheaper than a store.
+    const bool is_mostly_marked = last_ < static_cast<Key>(parts_.length() / 16);
+    parts_.for_each([&](int64_t part, Range range) {
+      uint32_t* const bitmap = &bitmaps[part * stride];
+      std::fill_n(bitmap, word_count_, 0);
+      for_offsets(range, [=](int64_t, Key offset) {
+        uint32_t& word = bitmap[offset / 32];
+        if (!is_mostly_marked || !(word >> offset % 32 & 1)) word |= 1u << offset % 32;
+      });
+    });
+    const Parts spans(call_, word_count_, 16 + 4 * parts_.count());
+    std::vector<int64_t> before(spans.count() + 1);
+    spans.for_each([&, count = parts_.count()](int64_t span, Range range) {
+      uint32_t total = 0;
+      for (int64_t i = range.begin; i < range.end; ++i) {
+        uint32_t marks = 0;
+        for (int64_t part = 0; part < count; ++part) marks |= bitmaps[part * stride + i];
+        words_[i] = {marks, total};
+        total += popcount(marks);
+      }
+      before[span + 1] = total;
+    });
+    std::partial_sum(before.begin(), before.end(), before.begin());
+    spans.for_each([&](int64_t span, Range range) {
+      const uint32_t earlier = before[span];
+      for (int64_t i = range.begin; i < range.end; ++i) words_[i].before += earlier;
+    });
+    return before.back();
+  }
+
+  void write_values(const Groups& groups) const {
+    for_ranges(call_, {word_count_, 8.0 * word_count_ + 16.0 * groups.count}, [&](Range range) {
+      Key keys[kKeyBatch + 32];
+      for (int64_t i = range.begin; i < range.end;) {
+        const int64_t group = words_[i].before;
+        int64_t n = 0;
+        for (; i < range.end && n < kKeyBatch; ++i) {
+          for (uint32_t marks = words_[i].marks; marks; marks &= marks - 1) {
+            keys[n++] = low_ + (static_cast<Key>(32 * i + __builtin_ctz(marks)) << shift_);
+          }
+        }
+        groups.write_values(group, keys, n);
+      }
+    });
+  }
+
+  // Writes the inverse and the tallies.
+  void number(const Groups& groups) const {
+    const auto counted = [words = words_.data(), last = uint32_t(groups.count - 1)](Key offset) {
+      const Word word = words[offset / 32];
+      return std::min(word.before + popcount(word.marks & ((1u << offset % 32) - 1)), last);
+    };
+    if (last_ >= static_cast<Key>(std::min(kLongestDirectTable, parts_.length() / 4))) {
+      return number_by(counted, groups);
+    }
+    Buffer<uint32_t> direct(last_ + 1);
+    for (Key offset = 0; offset <= last_; ++offset) direct[offset] = counted(offset);
+    number_by([table = direct.data()](Key offset) { return table[offset]; }, groups);
+  }
+
+ private:
+  // Calls `body(position, offset)` for each element of a range.
+  template <class Body>
+  void for_offsets(Range range, Body body) const {
+    for_keys(x_, range, [&](const Key* keys, int64_t at, int64_t n) {
+      const Key low = low_, last = last_;
+      const int shift = shift_;
+      const Body local = body;
+      // A key is out of bounds only if another thread has changed it.
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < n; ++i) local(at + i, std::min((keys[i] - low) >> shift, last));
+      return true;
+    });
+  }
+
+  template <class GroupOf>
+  void number_by(GroupOf group_of, const Groups& groups) const {
+    int64_t* const inverse = groups.inverse;
+    if (!groups.wants_tallies()) {
+      return for_ranges(call_, {x_.size(), 16.0 * x_.size(), kKeyBatch}, [&](Range range) {
+        for_offsets(range, [=](int64_t at, Key offset) { inverse[at] = group_of(offset); });
+      });
+    }
+    const int64_t stride = round_up(groups.count, 16) + 16;
+    Buffer<Tally> tallies(parts_.count() * stride);
+    parts_.for_each([&](int64_t part, Range range) {
+      Tally* const own = &tallies[part * stride];
+      std::fill_n(own, groups.count, Tally{});
+      for_offsets(range, [=](int64_t at, Key offset) {
+        const int64_t group = group_of(offset);
+        own[group].add(at - range.begin);
+        if (inverse) inverse[at] = group;
+      });
+    });
+    for_ranges(call_, {groups.count, 16.0 * parts_.count() * groups.count}, [&](Range range) {
+      Tally::clear_totals(groups, range, x_.size() - 1);
+      for (int64_t part = 0; part < parts_.count(); ++part) {
+        const Range positions = parts_.range(part);
+        for (int64_t group = range.begin; group < range.end; ++group) {
+          tallies[part * stride + group].add_to(groups, group, positions);
+        }
+      }
+    });
+  }
+
+  Call& call_;
+  const View& x_;
+  const Parts& parts_;
+  const Key low_;
+  const int shift_;
+  const Key last_;
+  const int64_t word_count_;
+  Buffer<Word> words_;
+};
+
+}  // namespace
+
+bool group_by_table(Call& call, const View& x, Groups& groups) {
+  const int64_t n = x.size();
+  const Parts parts(call, n, 16);
+  double limit = std::min(1.0 * kMostBitsEach * n, 1.0 * kMostBitsEachInAll * n / parts.count());
+  if (groups.wants_tallies() && parts.count() > kMostTalliesEach) {
+    limit = 1.0 * kMostTalliesEach * n / parts.count();
+  }
+  Bounds bounds;
+  if (!find_bounds(call, x, std::clamp<double>(limit, 256, UINT32_MAX), bounds)) return false;
+  Table table(call, x, parts, bounds);
+  groups.set_count(table.mark());
+  if (groups.values) table.write_values(groups);
+  if (groups.inverse || groups.wants_tallies()) table.number(groups);
+  return true;
+}
+
+}  // namespace phi

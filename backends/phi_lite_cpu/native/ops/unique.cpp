@@ -1,0 +1,88 @@
+// unique. The algorithms are in grouping/.
+#include "access/rows.hpp"
+#include "access/runs.hpp"
+#include "grouping/groups.hpp"
+#include "ops/ops.hpp"
+
+namespace phi {
+namespace {
+
+// Values are made from keys, which lose the sign of a zero and the bits of a NaN or a true byte.
+// This gives the value with such a key, if there is one, the bits of its first occurrence.
+void restore_bits(Call& call, const View& x, const Groups& groups, Key key) {
+  const auto value = [&](int64_t group) { return groups.values + group * x.dtype.size; };
+  int64_t group = 0;
+  for (int64_t end = groups.count; end - group > 1;) {
+    const int64_t middle = group + (end - group) / 2;
+    (key_of(x.dtype, value(middle)) <= key ? group : end) = middle;
+  }
+  if (key_of(x.dtype, value(group)) != key) return;
+  const Parts parts(call, x.size(), x.dtype.size);
+  std::vector<int64_t> found(parts.count(), x.size() - 1);
+  std::atomic<int64_t> some_part{parts.count()};  // Parts after it need not go on.
+  parts.for_each([&](int64_t part, Range range) {
+    for_keys(x, range, [&](const Key* keys, int64_t at, int64_t n) {
+      const int64_t i = std::find(keys, keys + n, key) - keys;
+      if (i == n) return part < some_part.load(std::memory_order_relaxed);
+      found[part] = at + i;
+      if (part < some_part) some_part = part;
+      return false;
+    });
+  });
+  const int64_t first = *std::min_element(found.begin(), found.end());
+  std::memcpy(value(group), x.data + x.offset_of(first), x.dtype.size);
+}
+
+void take_rows(Call& call, const View& x, const int64_t* positions, int64_t count, char* to) {
+  const Rows rows(call, x, 1, count, to);
+  const int64_t stride = rows.source().strides[0];
+  for_ranges(call, rows.work(kCacheLine), [&](Range range) {
+    int64_t offsets[kOffsetBatch];
+    for (int64_t at = range.begin; at < range.end; at += kOffsetBatch) {
+      const int64_t n = std::min(kOffsetBatch, range.end - at);
+      for (int64_t i = 0; i < n; ++i) offsets[i] = positions[at + i] * stride;
+      rows.take(offsets, n, to + at * rows.bytes());
+    }
+  });
+}
+
+void unique(Call& call, const View& x, std::optional<int64_t> axis, bool return_index,
+            bool return_inverse, bool return_counts) {
+  require(!axis || (*axis == 0 && x.rank() > 0), "axis must be None or 0.");
+  const Dims places = axis ? Dims{x.shape[0]} : x.shape;
+  const bool has_rows = axis && x.shape.product(1, x.rank()) != 1;
+  const int inverse_slot = 1 + return_index, counts_slot = inverse_slot + return_inverse;
+  char* values = nullptr;
+  Buffer<int64_t> first;
+
+  Groups groups;
+  if (return_inverse) groups.inverse = call.allocate_int64(inverse_slot, places);
+  groups.wants_first = return_index || has_rows;
+  groups.wants_counts = return_counts;
+  groups.allocate = [&](Groups& groups) {
+    Dims shape{groups.count};
+    if (axis) shape.append(x.shape, 1, x.rank());
+    values = call.allocate(0, shape, x.dtype);
+    groups.values = has_rows ? nullptr : values;
+    groups.dtype = x.dtype;
+    if (return_index) groups.first = call.allocate_int64(1, {groups.count});
+    if (has_rows && !return_index) groups.first = first.reserve(groups.count);
+    if (return_counts) groups.counts = call.allocate_int64(counts_slot, {groups.count});
+  };
+
+  if (places.product() == 0) return groups.set_count(0);
+  if (has_rows) {
+    group_rows(call, x, groups);
+    if (x.size() > 0) take_rows(call, x, groups.first, groups.count, values);
+  } else {
+    const View elements = x.merged();
+    group(call, elements, groups);
+    for (Key key : shared_keys(x.dtype)) restore_bits(call, elements, groups, key);
+  }
+}
+
+}  // namespace
+
+PHI_KERNEL(unique);
+
+}  // namespace phi
