@@ -91,10 +91,10 @@ Found number_part(const View& x, Range range, int64_t limit, const Groups& group
     if (!suits.load(std::memory_order_relaxed) || !dictionary.number(keys, n, numbers))
       return false;
     const int64_t offset = at - range.begin, distinct = dictionary.keys().size();
-    if (groups.inverse) std::copy_n(numbers, n, groups.inverse + at);
+    groups.write_inverse(at, numbers, n);
     if (groups.wants_tallies()) {
       tallies.resize(distinct);
-      for (int64_t i = 0; i < n; ++i) tallies[numbers[i]].add(offset + i);
+      Tally::add(tallies.data(), numbers, n, offset);
     }
     // Among s draws from m keys, about s * s / (2 * m) are repeats.
     const bool is_hopeless =

@@ -193,6 +193,9 @@ class SampleSort {
         uint16_t* const buckets = &bucket_of_[at];
         splitters_.classify(keys, n, buckets);
         for (int64_t i = 0; i < n; ++i) ++sizes[buckets[i]];
+        // The next pass writes all over `keys_`. Were its pages fresh then, all threads would fault
+        // on each huge one, and each would clear a page.
+        keys_[at] = 0;
         return true;
       });
     });

@@ -19,29 +19,35 @@ struct Word {
   uint32_t before;  // The number of marks in all earlier words.
 };
 
-// Returns false, without reading on, once an offset reaches `limit`.
-bool find_bounds(Call& call, const View& x, Key limit, Bounds& bounds) {
-  if (x.dtype.size == 1) {
-    const char ends[] = {0, 1, 0x7f, char(0x80), char(0xff)};
-    Key keys[sizeof ends];
-    to_keys(x.dtype, ends, 1, sizeof ends, keys);
-    bounds.add(keys, sizeof ends);
-    return true;
-  }
-  const Parts parts(call, x.size(), x.dtype.size + 4);
-  std::vector<Bounds> found(parts.count());
+// What a first pass learns of some keys.
+struct alignas(64) Survey {
+  static constexpr Key kSeen = 4096;
+
+  // Whether `seen` tells all keys apart. They then need no second pass to be marked.
+  bool is_exact() const { return bounds.high - bounds.low < kSeen; }
+
+  Bounds bounds;
+  bool seen[kSeen] = {};  // By the low bits of a key.
+};
+
+// Returns a survey of each part, or none, without reading on, once an offset reaches `limit`.
+std::vector<Survey> survey(const View& x, const Parts& parts, Key limit) {
+  std::vector<Survey> surveys(parts.count());
   std::atomic<bool> fits{true};
   parts.for_each([&](int64_t part, Range range) {
-    Bounds own;
+    Survey& own = surveys[part];
     for_keys(x, range, [&](const Key* keys, int64_t, int64_t n) {
-      own.add(keys, n);
-      if (own.largest_offset() >= limit) fits = false;
+      own.bounds.add(keys, n);
+      if (own.is_exact()) {
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < n; ++i) own.seen[keys[i] % Survey::kSeen] = true;
+      }
+      if (own.bounds.largest_offset() >= limit) fits = false;
       return fits.load(std::memory_order_relaxed);
     });
-    found[part] = own;
   });
-  for (const Bounds& one : found) bounds.add(one);
-  return fits && bounds.largest_offset() < limit;
+  if (!fits) surveys.clear();
+  return surveys;
 }
 
 class Table {
@@ -57,17 +63,23 @@ class Table {
         words_(word_count_) {}
 
   // Returns the number of groups.
-  int64_t mark() {
+  int64_t mark(const std::vector<Survey>& surveys) {
     const int64_t stride = round_up(word_count_, 32);  // Threads share no cache line.
     Buffer<uint32_t> bitmaps(parts_.count() * stride);
-    // Where nearly every key is marked already, a test is cheaper than a store.
-    const bool is_mostly_marked = last_ < static_cast<Key>(parts_.length() / 16);
     parts_.for_each([&](int64_t part, Range range) {
       uint32_t* const bitmap = &bitmaps[part * stride];
       std::fill_n(bitmap, word_count_, 0);
-      for_offsets(range, [=](int64_t, Key offset) {
-        uint32_t& word = bitmap[offset / 32];
-        if (!is_mostly_marked || !(word >> offset % 32 & 1)) word |= 1u << offset % 32;
+      const auto set = [=](Key offset, uint32_t bit) { bitmap[offset / 32] |= bit << offset % 32; };
+      if (const Survey& own = surveys[part]; own.is_exact()) {
+        const Key first = (own.bounds.low - low_) >> shift_;
+        for (Key offset = first; offset <= (own.bounds.high - low_) >> shift_; ++offset) {
+          set(offset, own.seen[(low_ + (offset << shift_)) % Survey::kSeen]);
+        }
+        return;
+      }
+      for_keys(x_, range, [&](const Key* keys, int64_t, int64_t n) {
+        for_offsets(keys, n, [=](int64_t, Key offset) { set(offset, 1); });
+        return true;
       });
     });
     const Parts spans(call_, word_count_, 16 + 4 * parts_.count());
@@ -121,39 +133,32 @@ class Table {
   }
 
  private:
-  // Calls `body(position, offset)` for each element of a range.
+  // Calls `body(i, offset)` for each of some keys.
   template <class Body>
-  void for_offsets(Range range, Body body) const {
-    for_keys(x_, range, [&](const Key* keys, int64_t at, int64_t n) {
-      const Key low = low_, last = last_;
-      const int shift = shift_;
-      const Body local = body;
-      // A key is out of bounds only if another thread has changed it.
+  PHI_INLINE void for_offsets(const Key* keys, int64_t n, Body body) const {
+    const Key low = low_, last = last_;
+    const int shift = shift_;
+    // A key is out of bounds only if another thread has changed it.
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < n; ++i) local(at + i, std::min((keys[i] - low) >> shift, last));
-      return true;
-    });
+    for (int64_t i = 0; i < n; ++i) body(i, std::min((keys[i] - low) >> shift, last));
   }
 
   template <class GroupOf>
   void number_by(GroupOf group_of, const Groups& groups) const {
-    int64_t* const inverse = groups.inverse;
-    if (!groups.wants_tallies()) {
-      return for_ranges(call_, {x_.size(), 16.0 * x_.size(), kKeyBatch}, [&](Range range) {
-        for_offsets(range, [=](int64_t at, Key offset) { inverse[at] = group_of(offset); });
-      });
-    }
     const int64_t stride = round_up(groups.count, 16) + 16;
-    Buffer<Tally> tallies(parts_.count() * stride);
+    Buffer<Tally> tallies(groups.wants_tallies() ? parts_.count() * stride : 0);
     parts_.for_each([&](int64_t part, Range range) {
-      Tally* const own = &tallies[part * stride];
-      std::fill_n(own, groups.count, Tally{});
-      for_offsets(range, [=](int64_t at, Key offset) {
-        const int64_t group = group_of(offset);
-        own[group].add(at - range.begin);
-        if (inverse) inverse[at] = group;
+      Tally* const own = groups.wants_tallies() ? &tallies[part * stride] : nullptr;
+      if (own) std::fill_n(own, groups.count, Tally{});
+      for_keys(x_, range, [&](const Key* keys, int64_t at, int64_t n) {
+        uint32_t numbers[kKeyBatch], *const to = numbers;
+        for_offsets(keys, n, [=](int64_t i, Key offset) { to[i] = group_of(offset); });
+        groups.write_inverse(at, numbers, n);
+        if (own) Tally::add(own, numbers, n, at - range.begin);
+        return true;
       });
     });
+    if (!groups.wants_tallies()) return;
     for_ranges(call_, {groups.count, 16.0 * parts_.count() * groups.count}, [&](Range range) {
       Tally::clear_totals(groups, range, x_.size() - 1);
       for (int64_t part = 0; part < parts_.count(); ++part) {
@@ -184,10 +189,13 @@ bool group_by_table(Call& call, const View& x, Groups& groups) {
   if (groups.wants_tallies() && parts.count() > kMostTalliesEach) {
     limit = 1.0 * kMostTalliesEach * n / parts.count();
   }
+  limit = std::clamp<double>(limit, 256, UINT32_MAX);
+  const std::vector<Survey> surveys = survey(x, parts, limit);
   Bounds bounds;
-  if (!find_bounds(call, x, std::clamp<double>(limit, 256, UINT32_MAX), bounds)) return false;
+  for (const Survey& one : surveys) bounds.add(one.bounds);
+  if (surveys.empty() || bounds.largest_offset() >= limit) return false;
   Table table(call, x, parts, bounds);
-  groups.set_count(table.mark());
+  groups.set_count(table.mark(surveys));
   if (groups.values) table.write_values(groups);
   if (groups.inverse || groups.wants_tallies()) table.number(groups);
   return true;

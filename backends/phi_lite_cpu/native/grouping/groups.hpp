@@ -7,6 +7,7 @@
 
 #include <functional>
 
+#include "access/stream.hpp"
 #include "grouping/keys.hpp"
 
 namespace phi {
@@ -32,6 +33,12 @@ struct Groups {
   void set_count(int64_t found) {
     count = found;
     allocate(*this);
+  }
+
+  void write_inverse(int64_t position, const uint32_t* numbers, int64_t n) const {
+    if (!inverse) return;
+    prefetch_next_page(reinterpret_cast<char*>(inverse + position), n * sizeof *inverse);
+    std::copy_n(numbers, n, inverse + position);
   }
 
   void write_values(int64_t group, const Key* keys, int64_t n) const {
@@ -88,7 +95,14 @@ class Parts {
 // How often a group occurs in one part, and where it first does. It starts as zero.
 class Tally {
  public:
-  void add(uint64_t offset) { word_ = (word_ ? word_ : offset << 32) + 1; }
+  // Counts `n` elements from `offset` on in their part, each in the tally that `numbers` names.
+  static void add(Tally* tallies, const uint32_t* numbers, int64_t n, uint64_t offset) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < n; ++i) {
+      uint64_t& word = tallies[numbers[i]].word_;
+      word = (word ? word : (offset + i) << 32) + 1;
+    }
+  }
 
   // Adds this to the totals of a group, which `clear_totals` has reset.
   void add_to(const Groups& groups, int64_t group, Range part) const {

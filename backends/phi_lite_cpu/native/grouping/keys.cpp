@@ -51,26 +51,33 @@ void with_keys_of(DType dtype, Body body) {
   });
 }
 
-}  // namespace
-
-void to_keys(DType dtype, const char* from, int64_t stride, int64_t n, Key* __restrict to) {
-  with_keys_of(dtype, [=](auto keys) {
-    using Element = typename decltype(keys)::Element;
-    constexpr int64_t kSize = sizeof(Element);
-    if (stride == kSize) {
-      prefetch_next_page(from, n * kSize);
-      for (int64_t i = 0; i < n; ++i) to[i] = keys.key(load<Element>(from + i * kSize));
-    } else {
-      for (int64_t i = 0; i < n; ++i) to[i] = keys.key(load<Element>(from + i * stride));
-    }
-  });
+template <class Keys>
+void encode(const char* from, int64_t stride, int64_t n, Key* __restrict to) {
+  using Element = typename Keys::Element;
+  constexpr int64_t kSize = sizeof(Element);
+  if (stride == kSize) {
+    prefetch_next_page(from, n * kSize);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < n; ++i) to[i] = Keys::key(load<Element>(from + i * kSize));
+  } else {
+    for (int64_t i = 0; i < n; ++i) to[i] = Keys::key(load<Element>(from + i * stride));
+  }
 }
 
-void from_keys(DType dtype, const Key* from, int64_t n, char* __restrict to) {
-  with_keys_of(dtype, [=](auto keys) {
-    using Element = typename decltype(keys)::Element;
-    for (int64_t i = 0; i < n; ++i) store(to + i * sizeof(Element), keys.element(from[i]));
-  });
+template <class Keys>
+void decode(const Key* from, int64_t n, char* __restrict to) {
+  constexpr int64_t kSize = sizeof(typename Keys::Element);
+  for (int64_t i = 0; i < n; ++i) store(to + i * kSize, Keys::element(from[i]));
+}
+
+}  // namespace
+
+void to_keys(DType dtype, const char* from, int64_t stride, int64_t n, Key* to) {
+  with_keys_of(dtype, [=](auto keys) { encode<decltype(keys)>(from, stride, n, to); });
+}
+
+void from_keys(DType dtype, const Key* from, int64_t n, char* to) {
+  with_keys_of(dtype, [=](auto keys) { decode<decltype(keys)>(from, n, to); });
 }
 
 std::vector<Key> shared_keys(DType dtype) {
@@ -84,6 +91,7 @@ void Bounds::add(const Key* keys, int64_t n) {
   // Most batches lie within the bounds so far. This test for it is one that any CPU can vectorise:
   // a key outside them sets the top bit of a difference, if they are under 2^63 apart.
   Key outside = (high - low) | (low > high ? kZero : 0), bits = any_bits;
+#pragma GCC unroll 4
   for (int64_t i = 0; i < n; ++i) {
     outside |= (keys[i] - low) | (high - keys[i]);
     bits |= keys[i];
