@@ -16,7 +16,7 @@ cpu=backends/phi_lite_cpu/native
 
 make --silent --jobs "$(getconf _NPROCESSORS_ONLN)" --file - <<EOF
 CXX = ${CXX:-c++}
-FLAGS = -std=c++17 -fPIC -fvisibility=hidden -pthread $*
+FLAGS = -std=c++17 -fPIC -fvisibility=hidden -ffp-contract=off -pthread $*
 objects = \$(patsubst %.cpp,$folder/%.o,\$(wildcard \$1))
 all: \$(patsubst %,$folder/%.so,phi_lite_cpu._native phi_lite_registry._dispatch \
   phi_lite._ops._checks phi_lite._torch.adapter._reader)

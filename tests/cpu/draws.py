@@ -136,6 +136,28 @@ class Draw:
             index.flat[index.size // 2] = bad
         return self.lay_out(index.astype(dtype))
 
+    def edges(self):
+        """The number of edges of a graph. Its data is real floats."""
+        self.dtype = np.dtype(self.pick([*"effd", ml_dtypes.bfloat16]))
+        self.edge_count = int(self.rng.integers(self.pick([3, 60, 700, 6000])))
+        return self.edge_count
+
+    def edge_row(self):
+        room = max(3, 2 * self.budget // max(self.edge_count, 10))
+        return self.shape((0, 1, 1, 1, 2, 2, 3), room)
+
+    def node_count(self, row):
+        room = self.budget // max(1, math.prod(row))
+        return self.pick([0, 1, 3, 3, 40, 40, *self.rng.integers(room + 2, size=4).tolist()])
+
+    def terms(self, shape):
+        """Small integers, whose sums are exact in any order, and sometimes a few infinities."""
+        values = self.rng.integers(-8, 9, shape).astype(float)
+        for special in (np.inf, -np.inf, np.nan):
+            if self.chance(0.1):
+                values[self.rng.random(shape) < self.pick([0.001, 0.9 * (special < 0)])] = special
+        return self.lay_out(values.astype(self.dtype))
+
     def masked_axes(self, shape):
         first, last = sorted(self.rng.integers(len(shape) + 1, size=2).tolist())
         return first, min(len(shape), last + self.chance(0.7))

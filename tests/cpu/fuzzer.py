@@ -10,11 +10,13 @@ import sys
 import ml_dtypes
 import numpy as np
 from cpu.draws import Draw
-from cpu.makers import DATA_POSITIONS, MAKERS
+from cpu.makers import DATA_POSITIONS, EDGE_MAKERS, MAKERS
 from cpu.settings import forced_isa, small_inputs_as_large
 
 import phi_lite as phi
 from phi_lite_cpu import _native
+
+ALL_MAKERS = MAKERS + EDGE_MAKERS
 
 
 def outcome(op, inputs, attrs, variant, threads=1):
@@ -60,8 +62,13 @@ def is_within_promise(got, op, inputs, attrs):
 
 
 def agrees(got, expected, op, inputs, attrs):
-    if same(got, expected, by_value=attrs.get("reduce", "set") != "set"):
+    if same(got, expected, by_value=op == "gather_dot" or attrs.get("reduce", "set") != "set"):
         return True
+    if op == "segment_softmax" and isinstance(got, tuple) and isinstance(expected, tuple):
+        limits = ml_dtypes.finfo(got[0].dtype)
+        relative = 1e-13 if limits.bits == 64 else 1e-5 + float(limits.eps)
+        found, exact = got[0].astype(float), expected[0].astype(float)
+        return np.allclose(found, exact, relative, float(limits.smallest_subnormal), equal_nan=True)
     adds = (op, attrs.get("reduce")) == ("scatter_nd", "add") and not isinstance(expected, str)
     is_narrow = inputs[0].dtype.name in ("float16", "bfloat16", "float32", "complex64")
     return adds and is_narrow and is_within_promise(got[0], op, inputs, attrs)
@@ -112,7 +119,7 @@ def check_out(draw, op, inputs, attrs, result, case):
 @np.errstate(all="ignore")
 def check(seed):
     draw = Draw(seed)
-    maker = MAKERS[seed % len(MAKERS)]
+    maker = ALL_MAKERS[seed % len(ALL_MAKERS)]
     op, (inputs, attrs) = maker.__name__, maker(draw)
     layouts = [(array.dtype.name, array.shape, array.strides) for array in inputs]
     expected = outcome(op, inputs, attrs, "reference")

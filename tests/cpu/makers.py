@@ -5,6 +5,8 @@ import math
 import numpy as np
 from cpu.draws import DTYPES
 
+MODES = ["raise", "clip", "fill"]
+
 
 def where_index(draw):
     return [draw.lay_out(draw.truths(draw.shape(), draw.dtype))], {}
@@ -79,7 +81,7 @@ def take(draw):
     others = math.prod(shape[:axis] + shape[axis + 1 :])
     room = max(3, draw.pick([1, 4]) * draw.budget // max(1, others))
     index = draw.axis_index(draw.shape((0, 1, 1, 1, 2, 3), room), shape[axis], wraps=True)
-    mode = draw.pick(["raise", "clip", "fill"])
+    mode = draw.pick(MODES)
     return [draw.data(shape), index], {"axis": axis, "mode": mode, "fill_value": draw.scalar()}
 
 
@@ -96,7 +98,7 @@ def segment_reduce(draw):
         # These sums are exact, so that their order does not matter.
         values = draw.rng.integers(-8, 9, shape).astype(draw.dtype)
     ids = draw.axis_index((shape[axis],), size, wraps=False)
-    mode = draw.pick(["raise", "clip", "fill"])
+    mode = draw.pick(MODES)
     return [draw.lay_out(values), ids], {"size": size, "reduce": reduce, "axis": axis, "mode": mode}
 
 
@@ -145,6 +147,31 @@ def unique(draw):
     return [draw.lay_out(np.asarray(pool[places]).view(dtype))], {"axis": axis, **flags}
 
 
+def gather_reduce(draw):
+    edges, row = draw.edges(), draw.edge_row()
+    nodes, size = draw.node_count(row), draw.node_count(row)
+    inputs = [draw.terms((nodes, *row))]
+    inputs += [draw.axis_index((edges,), *end) for end in ((nodes, True), (size, False))]
+    if draw.chance(0.7):
+        inputs.append(draw.terms((edges, *row[: draw.rng.integers(len(row) + 1)])))
+    reduce, mode = draw.pick(["add", "add", "mean", "min", "max"]), draw.pick(MODES)
+    return inputs, {"size": size, "reduce": reduce, "mode": mode}
+
+
+def gather_dot(draw):
+    edges, row, inputs = draw.edges(), draw.edge_row() or (1,), []
+    for nodes in (draw.node_count(row), draw.node_count(row)):
+        inputs += [draw.terms((nodes, *row)), draw.axis_index((edges,), nodes, wraps=True)]
+    return inputs, {"mode": draw.pick(MODES)}
+
+
+def segment_softmax(draw):
+    edges, row = draw.edges(), draw.edge_row()
+    size = draw.node_count(row)
+    inputs = [draw.terms((edges, *row)), draw.axis_index((edges,), size, wraps=False)]
+    return inputs, {"size": size, "mode": draw.pick(MODES)}
+
+
 MAKERS = [
     where_index,
     where_index_static,
@@ -164,6 +191,8 @@ MAKERS = [
     boolean_scatter,
     unique,
 ]
+# The CPU fuzzer also has these.
+EDGE_MAKERS = [gather_reduce, gather_dot, segment_softmax]
 # The ops that take `out=`, and the position of the input whose dtype the result has.
 DATA_POSITIONS = {
     "where": 1,

@@ -1,9 +1,8 @@
 import pytest
 from cpu import fuzzer
-from cpu.makers import MAKERS
 
-OPS = len(MAKERS)
-each_op = pytest.mark.parametrize("op", range(OPS), ids=[m.__name__ for m in MAKERS])
+OPS = len(fuzzer.ALL_MAKERS)
+each_op = pytest.mark.parametrize("op", range(OPS), ids=[m.__name__ for m in fuzzer.ALL_MAKERS])
 
 
 @each_op

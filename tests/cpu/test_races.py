@@ -114,3 +114,18 @@ def test_ids_that_turn_bad(mode, width):
                 assert not phi.take(out.T * 0, ids, axis=1, mode=mode).any()
             except phi.OutOfRangeError as error:
                 assert (mode, error.value) == ("raise", 2**40 + 15)
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip", "fill"])
+def test_edges_that_lose_their_order_or_turn_bad(mode):
+    x, ends = fenced(np.ones((16, 20), "float32"), at_end=True), np.arange(SIZE // 8) * 128 // SIZE
+    with changing(ends, ends[::-1].copy(), np.full_like(ends, 2**40 + 15), ends.copy()):
+        for _ in range(CALLS):
+            try:
+                found = phi.gather_reduce(x, ends, ends, size=16, reduce="max", mode=mode)
+                assert np.isin(found, [0, 1]).all()
+                assert np.isin(phi.gather_dot(x, ends, x, ends, mode=mode), [0, 20]).all()
+                shares = phi.segment_softmax(np.zeros(len(ends)), ends, size=16, mode=mode)
+                assert np.isclose(shares.sum(), np.arange(17)).any()
+            except phi.OutOfRangeError as error:
+                assert (mode, error.value) == ("raise", 2**40 + 15)

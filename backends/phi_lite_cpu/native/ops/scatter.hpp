@@ -12,10 +12,6 @@ namespace phi {
 
 constexpr DType kFloat32{Kind::kFloat, 4}, kFloat64{Kind::kFloat, 8};
 
-// Each float32 addition errs by up to 2^-24 of the sum. So this many in a row stay within 1e-5 of
-// the sum of magnitudes, and a longer sum goes on in float64.
-constexpr int64_t kLongestSum = 127;
-
 // A call with at least one update, into an x that is not empty.
 struct Scatter {
   int indexed_axes() const { return index.batch_dims + index.coordinates.shape.back(); }

@@ -57,6 +57,31 @@ struct Avx2 {
                      _mm256_cvtps_ph(_mm256_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
   }
 
+  // A register whose first N lanes are that many 16-bit floats, as float32.
+  template <bool IsFloat16, int N>
+  static PHI_INLINE auto widen_lanes(const char* from) {
+    if constexpr (N == 8 && IsFloat16) {
+      return _mm256_cvtph_ps(load16(from));
+    } else if constexpr (N == 8) {
+      return _mm256_slli_epi32(_mm256_cvtepu16_epi32(load16(from)), 16);
+    } else {
+      const __m128i halves = N == 4 ? load8(from) : _mm_cvtsi32_si128(load<uint16_t>(from));
+      return IsFloat16 ? _mm_cvtph_ps(halves) : (__m128)_mm_unpacklo_epi16(__m128i{}, halves);
+    }
+  }
+
+  // From N float32 to float16.
+  template <int N>
+  static PHI_INLINE void narrow_lanes(const void* from, char* to) {
+    if constexpr (N == 8) {
+      narrow8(static_cast<const float*>(from), to);
+    } else {
+      const __m128 wide = N == 4 ? (__m128)load16(from) : _mm_set_ss(load<float>(from));
+      const __m128i halves = _mm_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT);
+      std::memcpy(to, &halves, 2 * N);
+    }
+  }
+
   // One byte for each of 32 elements, zero only if the element is false. Signed saturation never
   // turns a value into zero; the permutation undoes the packing's interleaving of halves.
   template <int Size>

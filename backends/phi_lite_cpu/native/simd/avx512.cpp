@@ -21,6 +21,26 @@ struct Avx512 : Avx2 {
     _mm512_stream_si512((__m512i*)to, _mm512_loadu_si512(from));
   }
 
+  template <bool IsFloat16, int N>
+  static PHI_INLINE auto widen_lanes(const char* from) {
+    if constexpr (N < 16) {
+      return Avx2::widen_lanes<IsFloat16, N>(from);
+    } else if constexpr (IsFloat16) {
+      return _mm512_cvtph_ps(load32(from));
+    } else {
+      return _mm512_slli_epi32(_mm512_cvtepu16_epi32(load32(from)), 16);
+    }
+  }
+
+  template <int N>
+  static PHI_INLINE void narrow_lanes(const void* from, char* to) {
+    if constexpr (N < 16) {
+      Avx2::narrow_lanes<N>(from, to);
+    } else {
+      store32(to, _mm512_cvtps_ph(_mm512_loadu_ps(from), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+
   // The mask over 64-bit lanes: a 16-byte element has two.
   template <int Size>
   static PHI_INLINE __mmask8 wide_mask(uint64_t mask) {

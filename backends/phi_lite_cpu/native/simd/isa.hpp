@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "simd/edge_loops.hpp"
+
 namespace phi {
 
 // Kernels work on this many elements at a time, so that staging buffers stay in the cache.
@@ -51,6 +53,8 @@ struct Isa {
                        int64_t room);
   // Copies cache lines to an aligned `to`, around the caches where the CPU can.
   void (*stream_lines)(const char* from, int64_t lines, char* to);
+  // For real floats, with the widest vectors that fit in `length` elements.
+  EdgeLoops (*edge_loops)(DType dtype, int64_t length);
 };
 
 extern const Isa kPortable;

@@ -7,10 +7,12 @@
 //   expand<Size>(word, from, rest, to)    writes 64; may read kOverrun past the chosen
 //   stream(from, to)                      copies kVectorBytes to an aligned address
 //   kConvertsFloat16; if so, widen8(from, to) and narrow8(from, to)
+//   widen_lanes<IsFloat16, N>(from) and narrow_lanes<N>(from, to), if kVectorBytes is over 16
 //
 // Include it after PHI_BEGIN_TARGET.
 #pragma once
 
+#include "simd/edges.hpp"
 #include "simd/halves.hpp"
 #include "simd/scalar.hpp"
 
@@ -232,7 +234,8 @@ constexpr Isa kIsaOf = {Layer::kName,
                         count_bits<Layer>,
                         count_rows<Layer>,
                         positions<Layer>,
-                        stream_lines<Layer>};
+                        stream_lines<Layer>,
+                        edge_loops<Layer>};
 
 }  // namespace
 }  // namespace phi

@@ -1,0 +1,184 @@
+#include "ops/edges.hpp"
+
+#include "access/copy.hpp"
+#include "ops/hits.hpp"
+
+namespace phi {
+namespace {
+
+constexpr int64_t kPadding = kLongestSum + 1;
+
+// Returns whether all values are from 0 to `size` - 1. The copy is what is checked, since another
+// thread may change the original.
+template <class Integer>
+bool copy_in_range(const char* from, int64_t n, uint64_t size, int64_t* to) {
+  for (int64_t i = 0; i < n; ++i) to[i] = load<Integer>(from + i * sizeof(Integer));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < n; ++i) signs |= to[i] | (size - 1 - to[i]);
+  return signs >> 63 == 0;
+}
+
+// How far ahead to prefetch rows that are read in any order.
+int64_t edges_ahead(int64_t rows, int64_t row_bytes) {
+  if (!exceeds_cache(2 * rows * row_bytes)) return 0;
+  return std::clamp<int64_t>(8192 / row_bytes, 16, 64);
+}
+
+}  // namespace
+
+EdgeIndex::EdgeIndex(Call& call, const View& values, int which, int64_t size, Mode mode, bool wraps)
+    : size(size),
+      mode(mode),
+      call_(call),
+      axis_(values, which, size, mode, wraps),
+      index_(axis_.repeated({})),
+      numbering_(values.data, kByte, {size}),
+      indexer_(numbering_, index_),
+      plain_(indexer_.plain()) {
+  require(values.rank() == 1 && size >= 0, "an index of edges must be 1-d.");
+}
+
+void EdgeIndex::throw_if_bad() const {
+  if (size == 0) check();  // There is nothing to clip to.
+  axis_.reword_errors(index_, [&] { indexer_.throw_if_bad(); });
+}
+
+const int64_t* EdgeIndex::Batch::read(int64_t first, int64_t n) {
+  int64_t* rows = resolver_.offsets;
+  if (const auto& plain = index_.plain_) {
+    const auto copy = plain->element_size == 4 ? copy_in_range<int32_t> : copy_in_range<int64_t>;
+    if (copy(plain->data + first * plain->element_size, n, index_.size, rows)) return rows;
+  }
+  if (index_.size == 0 && index_.mode != Mode::kFill) return nullptr;
+  if (!resolver_.resolve(first, n, first + n)) return nullptr;
+  for (int64_t i = 0; i < resolver_.n_skipped; ++i) rows[resolver_.skipped[i]] = index_.size;
+  return rows;
+}
+
+SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool is_numbered,
+                         int64_t row_length)
+    : count(targets.count()), block_size(std::max<int64_t>(1024, row_length)) {
+  const int room = 63 - bit_width(targets.size), source_bits = from ? bit_width(from->size) : 0;
+  const int number_bits = bit_width(count - 1);
+  require(number_bits <= room, "size is too large for so many edges. Number the slots densely.");
+  const bool is_packed = source_bits + (is_numbered ? number_bits : 0) <= room;
+  const int edge_bits = is_numbered || !is_packed ? number_bits : 0;
+  edge_shift = is_packed ? source_bits : 0;
+  target_shift = edge_shift + edge_bits;
+  edge_mask = (uint64_t{1} << edge_bits) - 1;
+  source_mask = (uint64_t{1} << source_bits) - 1;
+
+  require_within_memory(16.0 * count);
+  const int64_t length = count + kPadding;
+  uint64_t *const listed = storage_.reserve((is_packed ? 2 : 3) * length), *spare = listed + length;
+  uint64_t* const apart = is_packed ? nullptr : spare + length;
+  was_sorted = list(call, from, targets, listed, apart);
+  uint64_t* sorted = listed;
+  if (!was_sorted) {
+    const int bits = bit_width(targets.size - (targets.mode != Mode::kFill));
+    sorted = radix_sort(call, listed, spare, count, target_shift, bits);
+    if (sorted == spare) spare = listed;
+  }
+  std::fill_n(sorted + count, kPadding, ~uint64_t{0});
+  sources = words = sorted;
+  if (apart) {
+    for_ranges(call, {count, 1.0 * kCacheLine * count}, [&](Range range) {
+      for (int64_t at = range.begin; at < range.end; ++at) spare[at] = apart[edge(at)];
+    });
+    std::fill_n(spare + count, kPadding, ~uint64_t{0});
+    sources = spare;
+  }
+  for (int64_t at = 0; at + block_size <= count; at += block_size) {
+    if (target(at) == target(at + block_size - 1) && target(at) < targets.size) {
+      blocks.push_back(at / block_size);
+    }
+  }
+}
+
+// Writes the word of each edge, and returns whether they are sorted.
+bool SortedEdges::list(Call& call, EdgeIndex* from, EdgeIndex& targets, uint64_t* to,
+                       uint64_t* apart) const {
+  static constexpr int64_t kZeros[kOffsetBatch] = {};
+  std::atomic<bool> descends{false};
+  in_parallel(call, {count, 24.0 * count, kTile}, [&](Ranges& ranges) {
+    EdgeIndex::Batch target_batch(targets), source_batch(from ? *from : targets);
+    const int high = target_shift, low = edge_shift;
+    const uint64_t step = uint64_t{edge_mask != 0} << low;
+    int64_t signs = 0;
+    for (Range range; ranges.next(range);) {
+      for (int64_t at = range.begin, last = 0; at < range.end; at += kOffsetBatch) {
+        const int64_t n = std::min(kOffsetBatch, range.end - at);
+        const int64_t* source = from ? source_batch.read(at, n) : kZeros;
+        const int64_t* target = target_batch.read(at, n);
+        if (!source || !target) continue;
+        if (apart) std::copy_n(std::exchange(source, kZeros), n, apart + at);
+        uint64_t number = at * step;
+        for (int64_t i = 0; i < n; ++i, number += step) {
+          to[at + i] = target[i] << high | number | source[i];
+        }
+        if (signs < 0) continue;
+        signs |= target[0] - std::exchange(last, target[n - 1]);
+        for (int64_t i = 1; i < n; ++i) signs |= target[i] - target[i - 1];
+      }
+    }
+    if (signs < 0) descends = true;
+  });
+  if (from) from->throw_if_bad();
+  targets.throw_if_bad();
+  for (int64_t at = kTile; at < count && !descends; at += kTile) {
+    if (to[at] >> target_shift < to[at - 1] >> target_shift) return false;
+  }
+  return !descends;
+}
+
+int64_t SortedEdges::first_of(int64_t target) const {
+  return std::lower_bound(words, words + count, limit(target - 1)) - words;
+}
+
+int64_t SortedEdges::end_of(int64_t at) const {
+  const uint64_t bound = limit(target(at));
+  int64_t step = kPadding;
+  for (; at + step < count && words[at + step] < bound; step *= 2) at += step;
+  return std::lower_bound(words + at, words + std::min(at + step, count), bound) - words;
+}
+
+Columns::Columns(const Isa& isa, const View& of_edge, bool broadcasts) {
+  const View data = of_edge.merged();
+  const int64_t head = data.shape.back(), step = data.strides.back(), size = data.dtype.size;
+  weights = step ? Weights::kElement : data.rank() > 1 ? Weights::kVector : Weights::kRow;
+  loops = isa.edge_loops(data.dtype, (step == 0 && broadcasts) || step == size ? head : 1);
+  count = data.size() / head * ceil_div(head, loops.lanes);
+  Column* next = all.reserve(count + kMostVectors);
+  for (int64_t first = 0; first < data.size(); first += head) {
+    const int64_t start = data.offset_of(first);
+    for (int64_t at = 0; at < head; at += loops.lanes) {
+      const int64_t column = std::min(at, head - loops.lanes);
+      *next++ = {(first + column) * size, start + column * step};
+    }
+  }
+  std::fill_n(next, kMostVectors, next[-1]);
+}
+
+NodeRows::NodeRows(Call& call, const View& x, Mode mode)
+    : RowTable{x.data, x.strides[0], static_cast<uint64_t>(x.shape[0]), nullptr, 0} {
+  const View stored = x.without_repeats(1), row = x.axes(1, x.rank()).merged();
+  require_within_memory(1.0 * stored.size() * x.dtype.size);
+  const int64_t bytes = row.size() * x.dtype.size;
+  if (!row.is_flat() && count > 0) {
+    copy_all(call, stored.merged(), copy_.reserve(stored.shape[0] * bytes));
+    data = copy_.data();
+    stride = stride ? bytes : 0;
+  }
+  if (mode == Mode::kFill) zeros = static_cast<char*>(std::memset(zeros_.reserve(bytes), 0, bytes));
+  ahead = edges_ahead(stored.shape[0], bytes);
+}
+
+RowTable edge_rows(const View& data, const SortedEdges& edges) {
+  const int64_t stride = data.strides[0];
+  const bool is_in_order = stride == 0 || (edges.was_sorted && std::abs(stride) <= kCacheLine);
+  return {data.data, stride, ~uint64_t{0}, nullptr,
+          is_in_order ? 0 : edges_ahead(edges.count, std::abs(stride))};
+}
+
+}  // namespace phi
