@@ -1,7 +1,8 @@
-"""`where_index` and `masked_select` on a local Dask cluster, over Zarr volumes.
+"""Selections and ops along edges on a local Dask cluster, over Zarr arrays.
 
     python benchmarks/dask_zarr.py scale     # four times the workers' memory, and a tenth of that
     python benchmarks/dask_zarr.py compare   # beside dask.array's argwhere and x[mask]
+    python benchmarks/dask_zarr.py edges     # as scale, for a list of edges
 
 Each timing covers building the graph, reading the store and making every chunk of the result,
 which is then reduced to a digest on the workers. The exit status is 1 if a target is missed.
@@ -35,6 +36,7 @@ PLANE = (512, 512)
 #: 8 MiB of float32, and four chunks to each layer of the volume.
 CHUNK = (32, 256, 256)
 LAYER_BYTES = CHUNK[0] * math.prod(PLANE) * 4
+NODES, EDGE_CHUNK = 100_000, 1 << 20
 
 Select = Callable[[Any, Any], Any]
 OURS: dict[str, Select] = {
@@ -140,10 +142,58 @@ def scale(folder: Path, memory_limit: int, densities: list[float], repeats: int)
                 short, long = (statistics.median(run[i][0] for run in runs) for i in (0, 1))
                 ratios.append(long / short)
                 print(f"{op:14}{density:5.0%}{short:11.2f} s{long:11.2f} s{ratios[-1]:7.1f}x")
-        restarted = workers - set(client.nthreads())
-        peak = max(client.run(peak_memory).values())
-        print(f"peak memory of a worker: {format_bytes(peak)}; restarts: {len(restarted)}")
-    return max(ratios) <= 12 and not restarted
+        return report_memory(client, workers) and max(ratios) <= 12
+
+
+def write_edges(path: Path, chunks: int) -> tuple[Any, Any, Any]:
+    """Return random sources and targets, and how many edges end at each node."""
+    shape, degrees = (2, chunks * EDGE_CHUNK), np.zeros(NODES, np.int64)
+    store = zarr.create_array(
+        path, shape=shape, chunks=(1, EDGE_CHUNK), dtype="int64", compressors=None
+    )
+    for number in range(chunks):
+        pairs = np.random.default_rng(number).integers(0, NODES, (2, EDGE_CHUNK))
+        store[:, number * EDGE_CHUNK : (number + 1) * EDGE_CHUNK] = pairs
+        degrees += np.bincount(pairs[1], minlength=NODES)
+    return *da.from_zarr(str(path)), degrees
+
+
+def edge_results(op: str, sources: Any, targets: Any, degrees: Any) -> tuple[Any, Any]:
+    """Return a lazy result of `op` that reads every edge, and what it must be."""
+    x = np.ones((NODES, 16), np.float32)
+    if op == "gather_reduce":
+        return phi.gather_reduce(x, sources, targets, size=NODES), degrees[:, None] * x
+    if op == "gather_dot":
+        return phi.gather_dot(x, sources, x, targets).sum(dtype=float), 16 * len(sources)
+    shares = phi.segment_softmax((sources % 3).astype(np.float32), targets, size=NODES)
+    return shares.sum(dtype=float), np.count_nonzero(degrees)
+
+
+def edges(folder: Path, memory_limit: int) -> bool:
+    tenth = math.ceil(4 * WORKERS * memory_limit / (16 * EDGE_CHUNK) / 10)
+    graphs = [write_edges(folder / f"{n}.zarr", n) for n in (tenth, 10 * tenth)]
+    print(f"{WORKERS} workers limited to {format_bytes(memory_limit)} each")
+    print(f"{'op':16}" + "".join(f"{format_bytes(2 * one[0].nbytes):>13}" for one in graphs))
+    with cluster(memory_limit) as client:
+        workers = set(client.nthreads())
+        for op in "gather_reduce", "gather_dot", "segment_softmax":
+            seconds = []
+            for graph in graphs[0], *graphs:  # in the first run, the workers import what they need
+                start = time.perf_counter()
+                found, expected = edge_results(op, *graph)
+                found = found.compute()
+                seconds.append(time.perf_counter() - start)
+                np.testing.assert_allclose(found, expected, 1e-5)
+            print(f"{op:16}" + "".join(f"{one:11.2f} s" for one in seconds[1:]), flush=True)
+        return report_memory(client, workers)
+
+
+def report_memory(client: Client, workers: set[str]) -> bool:
+    """Return whether each of the workers that the run began with is still there."""
+    restarted = workers - set(client.nthreads())
+    peak = max(client.run(peak_memory).values())
+    print(f"peak memory of a worker: {format_bytes(peak)}; restarts: {len(restarted)}")
+    return not restarted
 
 
 def compare(folder: Path, layers: int, densities: list[float], repeats: int) -> bool:
@@ -179,16 +229,21 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["scale", "compare"])
-    parser.add_argument("--memory-limit", default="320MiB", help="of each worker, for scale")
+    parser.add_argument("part", choices=["scale", "compare", "edges"])
+    parser.add_argument(
+        "--memory-limit", default="320MiB", help="of each worker, for scale and edges"
+    )
     parser.add_argument("--layers", type=int, default=6, help="of 32 MiB each, for compare")
     parser.add_argument("--density", type=float, nargs="+", help="shares of true elements")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", help="where to put the volumes, which are deleted afterwards")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        if args.part == "scale":
-            limit = parse_bytes(args.memory_limit)
+        limit = parse_bytes(args.memory_limit)
+        if args.part == "edges":
+            with dask.config.set({"array.chunk-size": limit // 10}):
+                is_met = edges(Path(folder), limit)
+        elif args.part == "scale":
             with dask.config.set({"array.chunk-size": limit // 10}):
                 is_met = scale(Path(folder), limit, args.density or [0.01], args.repeats)
         else:

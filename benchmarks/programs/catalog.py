@@ -15,11 +15,14 @@ SMALL_CALLS = 500
 _LIBRARIES = {
     ".detection": "torchvision",
     ".equivariant": "e3nn",
+    ".filters": "kornia",
+    ".gaussian": "gpytorch",
     ".graphs": "torch_geometric",
     ".language": "transformers",
     ".metrics": "torchmetrics",
     ".recommender": "torchfm",
     ".replay": "torchrl",
+    ".triplets": "pytorch_metric_learning",
 }
 
 
@@ -87,6 +90,9 @@ PROGRAMS = (
     Program(".recommender", "rec_deepfm", "DeepFM training"),
     Program(".replay", "rl_replay", "sampling from replay buffers"),
     Program(".metrics", "metrics_eval", "IoU, AUROC and NDCG"),
+    Program(".triplets", "triplet_mining", "training with mined triplets"),
+    Program(".gaussian", "gp_interpolation", "a Gaussian process on a grid"),
+    Program(".filters", "kornia_edges", "equalisation and edge detection"),
     Program(".language", "moe_mixtral", "Mixtral training"),
     Program(".language", "gpt2_generate", "GPT-2 beam search"),
     Program(".language", "hf_vl_moe", "LLaVA generation with 32 experts"),
