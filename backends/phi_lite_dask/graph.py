@@ -19,7 +19,7 @@ from .runner import Chunk
 #: Where a chunk is in its array's grid of chunks.
 Block = tuple[int, ...]
 
-_FAN_IN = 8
+FAN_IN = 8
 
 
 def blocks_of(chunks: Chunks) -> Iterator[Block]:
@@ -53,8 +53,8 @@ class Graph:
     def add_tree(self, step: str, function: Callable[..., Any], terms: list[TaskRef]) -> TaskRef:
         """Add tasks that combine `terms`, a few at a time and always in the same order."""
         while len(terms) > 1:
-            starts = range(0, len(terms), _FAN_IN)
-            terms = [self.add(step, function, *terms[start : start + _FAN_IN]) for start in starts]
+            starts = range(0, len(terms), FAN_IN)
+            terms = [self.add(step, function, *terms[start : start + FAN_IN]) for start in starts]
         return terms[0]
 
     def add_output(self, block: Block, function: Callable[..., Any], *args: Any) -> None:

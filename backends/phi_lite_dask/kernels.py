@@ -14,6 +14,7 @@ _OPS = {
     "gather": ["gather_nd", "take"],
     "mask": ["masked_select", "boolean_mask", "compress"],
     "segment_reduce": ["segment_reduce"],
+    "unique": ["unique"],
     "where": ["where", "where_grad"],
     "where_index": ["where_index", "nonzero"],
 }

@@ -103,7 +103,7 @@ def main(args: argparse.Namespace) -> int:
 
     with phi.trace() as trace:
         result = phi.run(args.op, *arguments, **attrs)
-    outputs = _on_host(result, schema, [getattr(one, "name", "") for one in inputs])
+    outputs = _on_host(result, schema, attrs, [getattr(one, "name", "") for one in inputs])
     if (first := next(iter(outputs.values()), None)) is not None:
         require_literals_fit(schema, inputs, attrs, first.dtype)
     if schema and schema.mutates:
@@ -154,9 +154,13 @@ def _may_replace_with_trace(path: str) -> bool:
     return not start or (start.startswith(b"{") and b'"traceEvents"' in start)
 
 
-def _on_host(result: Any, schema: Schema | None, input_names: list[str]) -> Outputs:
+def _on_host(
+    result: Any, schema: Schema | None, attrs: dict[str, Any], input_names: list[str]
+) -> Outputs:
     results = outputs_of(schema, result)
     names = schema.outputs if schema else ("out",)
+    if schema and schema.traits.output_names:
+        names = schema.traits.output_names(**attrs)
     if len(names) != len(results):
         names = tuple(f"out{position}" for position in range(len(results)))
     if schema and schema.traits.is_variadic:  # the arrays of an archive keep their names

@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from phi_lite_registry.dispatch.inputs.operands import check_list
 from phi_lite_registry.model.dtypes import kind_of
 from phi_lite_registry.model.errors import InvalidArgumentError
-from phi_lite_registry.model.schema import ArraySpec
+from phi_lite_registry.model.raw_values import literal_dtype, read_literal
+from phi_lite_registry.model.schema import ArraySpec, schemas
 
 from .attributes import axis_of, flag
 from .definition import define_built_in
 from .entry import Array, Literals, runner
 from .promotion import INT64
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def unique(
@@ -75,6 +83,50 @@ def _largest_integer(x: tuple[int, ...], *, axis: int | None, **flags: bool) -> 
     return (math.prod(x) if axis is None else x[0]) if any(flags.values()) else 0
 
 
+class _TimesOrStrings:
+    """A call on NumPy's times or strings, as one on rows of integers that have their order."""
+
+    def __init__(self, x: NDArray[Any], attrs: dict[str, Any]) -> None:
+        self._dtype = x.dtype.newbyteorder("=")
+        _, attrs = schemas["unique"].normalise([ArraySpec(x.shape, self._dtype)], attrs)
+        self._attrs = {**attrs, "axis": 0}
+        self._places, self._row = (
+            (x.shape, ()) if attrs["axis"] is None else (x.shape[:1], x.shape[1:])
+        )
+        word = np.dtype({"S": "uint8", "U": "uint32"}.get(x.dtype.kind, "int64"))
+        words = np.ascontiguousarray(x, self._dtype).reshape(-1).view(word)
+        width = math.prod(self._row) * x.itemsize // word.itemsize
+        self._keys = words.reshape(math.prod(self._places), width)
+        self._is_time = x.dtype.kind in "Mm"
+        if self._is_time:
+            self._keys = self._keys - 1  # NaT is the least int64, and so wraps around to come last
+
+    def first_call(self) -> tuple[list[Any], dict[str, Any]]:
+        return [self._keys], self._attrs
+
+    def run(self, run: Callable[..., Any]) -> Any:
+        names, result = _output_names(**self._attrs), run("unique", self._keys, **self._attrs)
+        found = dict(zip(names, result if len(names) > 1 else [result], strict=True))
+        keys = found["values"]
+        if self._is_time:
+            keys += 1
+        found["values"] = keys.reshape(-1).view(self._dtype).reshape(len(keys), *self._row)
+        if "inverse" in found:
+            found["inverse"] = found["inverse"].reshape(self._places)
+        return tuple(found.values()) if len(names) > 1 else found["values"]
+
+
+def _raw_call(inputs: Sequence[Any], attrs: dict[str, Any]) -> _TimesOrStrings | None:
+    dtype = literal_dtype(inputs[0]) if len(inputs) == 1 else None
+    if dtype is None or dtype.kind not in "MmSU":
+        return None
+    (x,) = inputs
+    if isinstance(x, list | tuple):
+        check_list("unique", "x", x)
+    is_array = isinstance(x, np.ndarray)
+    return _TimesOrStrings(x if is_array else read_literal("unique", "x", x, dtype), attrs)
+
+
 define_built_in(
     unique,
     kinds="biuf",
@@ -82,5 +134,6 @@ define_built_in(
     infer=_infer,
     has_variable_outputs=True,
     output_names=_output_names,
+    raw_call=_raw_call,
     largest_integer=_largest_integer,
 )

@@ -332,3 +332,9 @@ def test_a_written_input_does_not_replace_the_output_of_its_name(cli):
     cli("run bump '[1]' -o r.npz")
     with np.load("r.npz") as saved:
         assert {name: saved[name].tolist() for name in saved} == {"out": [20], "out.input": [2]}
+
+
+def test_the_results_that_flags_ask_for_have_their_names(cli):
+    outputs = cli.json("run unique '[5, 2, 5]' --attr return_counts=true")["outputs"]
+    found = {out["name"]: out["values"] for out in outputs}
+    assert found == {"values": [2, 5], "counts": [1, 2]}

@@ -107,3 +107,12 @@ def test_an_update_in_place_needs_no_extra_memory_for_x(view):
         print(peak() - before)
     """
     assert int(run_python(code).stdout) < 16 << 20
+
+
+def test_unique_reads_only_what_a_broadcast_input_stores():
+    x = np.broadcast_to(np.array([[7], [3], [7]]), (2**25, 3, 2**25))
+    values, index, counts = phi.unique(x, return_index=True, return_counts=True)
+    assert (values.tolist(), index.tolist()) == ([3, 7], [2**25, 0])
+    assert counts.tolist() == [2**50, 2**51]
+    with pytest.raises(phi.OutOfMemoryError, match=f"cpu cannot allocate {8 * x.size} bytes"):
+        phi.unique(x, return_inverse=True)

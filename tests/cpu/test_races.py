@@ -129,3 +129,17 @@ def test_edges_that_lose_their_order_or_turn_bad(mode):
                 assert np.isclose(shares.sum(), np.arange(17)).any()
             except phi.OutOfRangeError as error:
                 assert (mode, error.value) == ("raise", 2**40 + 15)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("distinct", [50, 20_000])
+def test_keys_that_change_their_range(axis, distinct):
+    small = np.random.default_rng(0).integers(distinct, size=(SIZE // 4, 2))
+    keys = fenced(small, at_end=True)
+    with changing(keys, small * 3**30, small - 2**40, small):
+        for _ in range(CALLS):
+            values, index, inverse, counts = phi.unique(
+                keys, axis=axis, return_index=True, return_inverse=True, return_counts=True
+            )
+            assert 0 <= index.min() <= index.max() < inverse.size == counts.sum()
+            assert 0 <= inverse.min() <= inverse.max() < len(values)

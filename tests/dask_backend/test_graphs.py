@@ -26,8 +26,9 @@ def call(op, x):
         "compress": [mask, x, mask],
         "take": [x, x[:, 0, 0].astype("uint64")],
         "segment_reduce": [x, x[:, 0, 0].astype("uint64")],
+        "unique": [x],
     }
-    attrs = {"size": 5} if op == "segment_reduce" else {}
+    attrs = {"segment_reduce": {"size": 5}, "unique": {"return_inverse": True}}.get(op, {})
     return outputs_of(phi.run(op, *inputs[op], **attrs))[0]
 
 

@@ -101,3 +101,21 @@ def test_chunks_that_differ_in_size_are_not_broadcast():
     second = phi.masked_select(values, np.array([1, 1, 1, 0, 0, 1], bool))
     with pytest.raises(phi.InvalidArgumentError, match=r"differ in size.*compute_chunk_sizes"):
         phi.where(first > 3, second, -1).compute()
+
+
+def test_unique_of_a_selection(x, mask):
+    flags = {"return_index": True, "return_inverse": True, "return_counts": True}
+    for lazy, keys, axis in [
+        (phi.masked_select(x, mask) % 7, PICKED % 7, None),
+        (phi.where_index(mask) // 3, np.argwhere(MASK) // 3, 0),
+    ]:
+        found = phi.unique(lazy, axis=axis, **flags)
+        for pair in zip(found, np.unique(keys, axis=axis, **flags), strict=True):
+            assert_same(*pair)
+    rows = phi.boolean_mask(x, mask[:, 0, 0])
+    for axis in None, 0:
+        with pytest.raises(phi.InvalidArgumentError, match=r"unique: .*compute_chunk_sizes"):
+            phi.unique(rows, axis=axis)
+    keys, ids = phi.unique(x.ravel() % 7, return_inverse=True)
+    sums = phi.segment_reduce(x.ravel(), ids, size=len(keys.compute()))
+    assert_same(sums, np.bincount(X.ravel().astype(int) % 7, X.ravel()).astype("float32"))

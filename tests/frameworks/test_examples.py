@@ -9,6 +9,7 @@ SMALL = {
     "moe_routing": dict(tokens=40, width=8, experts=32),  # leaves some experts idle
     "unpad_sequences": dict(batch=4, length=9, width=8),
     "score_filter": dict(anchors=500, classes=91),
+    "voxel_grid": dict(count=3000, width=2),
 }
 
 

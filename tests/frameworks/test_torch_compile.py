@@ -42,6 +42,7 @@ OPERATOR_CALLS = {
     "where_grad": lambda x: ((mask(x), x), {}),
     "gather_nd": lambda x: ((x, on(x, [[0], [5]])), {"mode": "fill"}),
     "take": lambda x: ((x, on(x, [3, 0])), {"axis": 1}),
+    "unique": lambda x: ((mask(x),), {"axis": 0, "return_inverse": True, "return_counts": True}),
     "nonzero": lambda x: ((mask(x),), {}),
     "compress": lambda x: ((mask(x)[0], x, mask(x)[1]), {"axis": (1, 0)}),
     "boolean_scatter": lambda x: ((x, mask(x), *leaves([(6,)], x.device)), {}),

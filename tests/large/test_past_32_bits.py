@@ -235,3 +235,11 @@ def test_an_out_that_is_an_input_backwards(xp):
     phi.where(xp.asarray(True), x, 0, out=x[::-1])
     assert values_at(x, [N - 1 - place for place in places]) == numbers(places)
     assert total(x) == sum(numbers(places))
+
+
+@pytest.mark.parametrize("size", [N, 2**32 + 6])
+def test_unique_counts_and_places(size):
+    x, places = marked(np, size)
+    values, index, counts = phi.unique(x, return_index=True, return_counts=True)
+    assert values.tolist() == [0, *numbers(places)] and index.tolist() == [1, *places]
+    assert counts.tolist() == [size - len(places), *[1] * len(places)]

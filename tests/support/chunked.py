@@ -7,7 +7,7 @@ import numpy as np
 OPS = (
     *("where_index", "count_nonzero", "masked_select", "boolean_mask"),
     *("where", "where_grad", "gather_nd"),
-    *("nonzero", "compress", "take", "segment_reduce"),
+    *("nonzero", "compress", "take", "segment_reduce", "unique"),
 )
 DTYPES = ("bool", "uint8", "int16", "int64", "float16", "float32", "float64", "complex128")
 
@@ -60,6 +60,8 @@ def random_call(rng, op, dtypes=DTYPES):
         return _take_call(rng, x)
     if op == "segment_reduce":
         return _segment_call(rng, x)
+    if op == "unique":
+        return _unique_call(rng, x)
     if op == "count_nonzero":
         axis = tuple(one for one in range(x.ndim) if rng.random() < 0.6)
         return Call(op, [x], {"axis": axis}, ((x != 0).sum(axis),))
@@ -137,6 +139,13 @@ def _compress_call(rng, dtypes):
     arrays = [_values(rng, shape, rng.choice(dtypes)) for shape in shapes]
     expected = [x[(slice(None),) * axis + (mask,)] for x, axis in zip(arrays, axes, strict=True)]
     return Call("compress", [mask, *arrays], {"axis": tuple(axes)}, tuple(expected))
+
+
+def _unique_call(rng, x):
+    x = np.asarray(x.real if x.dtype == bool else x.real % rng.choice([2, 3, 250]), x.real.dtype)
+    flags = {f"return_{name}": rng.random() < 0.6 for name in ("index", "inverse", "counts")}
+    attrs = {"axis": 0 if x.ndim and rng.random() < 0.5 else None, **flags}
+    return Call("unique", [x], attrs, outputs_of(np.unique(x, **attrs)))
 
 
 def _take_call(rng, x):

@@ -267,3 +267,25 @@ def segment_softmax(values, ids, *, size, mode="raise"):
             peers = [own[(e, *rest)] for e, slot in enumerate(slots) if slot == slots[edge]]
             out[(edge, *rest)] = 1 / math.fsum(math.exp(peer - value) for peer in peers)
     return out.astype(values.dtype)
+
+
+def unique(x, *, axis=None, return_index=False, return_inverse=False, return_counts=False):
+    outer, inner = (x.shape, ()) if axis is None else (x.shape[:1], x.shape[1:])
+    elements = cells(x)
+    rows = [[elements[(*at, *rest)] for rest in places(inner)] for at in places(outer)]
+
+    def ordered(element):
+        value = number(element, x.dtype)
+        return (True, 0) if value != value else (False, bool(value) if x.dtype == bool else value)
+
+    keys = [tuple(map(ordered, row)) for row in rows]
+    distinct = sorted(set(keys))
+    first = [keys.index(key) for key in distinct]
+    results = [pack([one for at in first for one in rows[at]], (len(first), *inner), x.dtype)]
+    if return_index:
+        results.append(np.array(first, "int64"))
+    if return_inverse:
+        results.append(np.array([distinct.index(key) for key in keys], "int64").reshape(outer))
+    if return_counts:
+        results.append(np.array([keys.count(key) for key in distinct], "int64"))
+    return tuple(results) if len(results) > 1 else results[0]

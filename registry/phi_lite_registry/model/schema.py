@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -46,6 +46,15 @@ class Movement(NamedTuple):
     applies: Callable[..., bool] = lambda **_: True
 
 
+class RawCall(Protocol):
+    """A call on a dtype that no kernel has, which calls on other dtypes stand for."""
+
+    def first_call(self) -> tuple[list[Any], dict[str, Any]]:
+        """Return the inputs and attributes of the first of those."""
+
+    def run(self, run: Callable[..., Any]) -> Any: ...
+
+
 class Traits(NamedTuple):
     """The facts about a built-in op that `define_op` has no public argument for."""
 
@@ -70,6 +79,8 @@ class Traits(NamedTuple):
     output_names: Callable[..., tuple[str, ...]] | None = None
     #: Set for an op that only moves data.
     movement: Movement | None = None
+    #: For an op that computes on raw dtypes: `raw_call(inputs, attrs)` gives a `RawCall` or `None`.
+    raw_call: Callable[..., RawCall | None] | None = None
     #: The input whose values are written into the key input, and so take its dtype.
     written: str = ""
     #: The index that may come as a tuple of arrays, one for each axis.

@@ -33,6 +33,17 @@ void restore_bits(Call& call, const View& x, const Groups& groups, Key key) {
   std::memcpy(value(group), x.data + x.offset_of(first), x.dtype.size);
 }
 
+// Turns the tallies of an array of shape `stored` into those of its broadcast to `shape`.
+void add_repeats(const Dims& stored, const Dims& shape, const Groups& groups) {
+  View corner(nullptr, kByte, shape);  // Its offsets are row-major positions in `shape`.
+  corner.shape = stored;
+  const int64_t repeats = shape.product() / stored.product();
+  for (int64_t group = 0; group < groups.count; ++group) {
+    if (groups.wants_first) groups.first[group] = corner.offset_of(groups.first[group]);
+    if (groups.wants_counts) groups.counts[group] *= repeats;
+  }
+}
+
 void take_rows(Call& call, const View& x, const int64_t* positions, int64_t count, char* to) {
   const Rows rows(call, x, 1, count, to);
   const int64_t stride = rows.source().strides[0];
@@ -74,11 +85,13 @@ void unique(Call& call, const View& x, std::optional<int64_t> axis, bool return_
   if (has_rows) {
     group_rows(call, x, groups);
     if (x.size() > 0) take_rows(call, x, groups.first, groups.count, values);
-  } else {
-    const View elements = x.merged();
-    group(call, elements, groups);
-    for (Key key : shared_keys(x.dtype)) restore_bits(call, elements, groups, key);
+    return;
   }
+  // A broadcast input may be far larger than memory, and only an inverse needs all of it read.
+  const View stored = return_inverse ? x : x.without_repeats(x.rank()), elements = stored.merged();
+  group(call, elements, groups);
+  for (Key key : shared_keys(x.dtype)) restore_bits(call, elements, groups, key);
+  if (stored.size() < x.size()) add_repeats(stored.shape, x.shape, groups);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ from ...catalog.options import current_options
 from ...model.dtypes import FLOAT8, DType, kind_of, raw_kind
 from ...model.errors import InvalidArgumentError
 from ...model.raw_values import cast_exactly, fill_as, literal_dtype, read_literal
-from ...model.schema import ArraySpec, Movement, Schema, input_name
+from ...model.schema import ArraySpec, Movement, RawCall, Schema, input_name
 from ...plugin.adapter import Adapter
 from .host_values import plain_array
 from .operands import check_list, describe, host_backend, owner_of, spec_of
@@ -74,8 +74,10 @@ def is_costly_to_convert(value: object) -> bool:
 
 def raw_host_call(
     schema: Schema | None, inputs: Sequence[Any], attrs: dict[str, Any]
-) -> RawHostCall | None:
+) -> RawCall | None:
     """Return the checked call, if it moves a raw dtype and all its arrays are NumPy's."""
+    if schema is not None and schema.traits.raw_call:
+        return schema.traits.raw_call(inputs, attrs)
     positions = data_positions(schema, len(inputs), attrs)
     found = {position: literal_dtype(inputs[position]) for position in positions}
     dtypes = {position: dtype for position, dtype in found.items() if dtype is not None}
