@@ -8,8 +8,11 @@ import pytest
 from support.gpu import cuda_missing_reason
 from support.processes import run_python
 
+from phi_lite._cli import main
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+README = (ROOT / "README.md").read_text()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -53,3 +56,10 @@ def test_generated_pages_are_current():
         check=False,
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_readme_shows_what_list_prints(capsys):
+    command, *shown = re.search(r"\$ phi-lite (list.*?)```", README, re.DOTALL)[1].splitlines()
+    assert main(command.split()) == 0
+    printed = capsys.readouterr().out.split("\n\n")[0]  # a note follows if there is no GPU
+    assert " ".join(shown).split() == printed.replace("*", "").split()

@@ -13,6 +13,7 @@ from typing import Any
 
 import phi_lite as phi
 from phi_lite._cli import command_parsers
+from phi_lite._cli.records import dtype_list
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODULES = "phi_lite", "phi_lite.testing", "phi_lite_xpu"
@@ -33,12 +34,7 @@ def support_page() -> str:
 
     def cell(op: str, backend: str) -> str:
         claimed = {dtype for kernel in phi.kernels(op, backend) for dtype in kernel.dtypes}
-        dtypes = [dtype for dtype in every_dtype if dtype in claimed]
-        if dtypes == [dtype for dtype in every_dtype if "complex" not in dtype]:
-            return "all but complex"
-        if dtypes == [dtype for dtype in every_dtype if "float" in dtype]:
-            return "real floats"
-        return "all" if len(dtypes) == len(every_dtype) else ", ".join(dtypes) or "none"
+        return dtype_list(claimed) or "none"
 
     lines = [
         f"# Support\n\n{NOTICE}\n",
@@ -49,7 +45,7 @@ def support_page() -> str:
     ]
     for op in sorted({kernel.op for kernel in kernels}):
         lines.append(f"| `{op}` | {' | '.join(cell(op, backend) for backend in backends)} |")
-    return "\n".join([*lines, f"\nAll means: {', '.join(every_dtype)}.\n"])
+    return "\n".join([*lines, f"\nAll means: {', '.join(every_dtype)}. Floats are real.\n"])
 
 
 def signature(name: str, function: Any) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import phi_lite as phi
 from phi_lite_registry.catalog import table
 from phi_lite_registry.dispatch.inputs.placement import probe_failure
-from phi_lite_registry.model.dtypes import ALL_DTYPES
+from phi_lite_registry.model.dtypes import ALL_DTYPES, kind_named
 
 from . import output
 
@@ -36,11 +36,19 @@ def condition_of(kernel: phi.Kernel) -> str | None:
 
 def dtype_list(dtypes: Collection[str]) -> str:
     """Name the dtypes in as few words as possible: `all`, `all but bool` or `int32 int64`."""
-    has = [name for name in ALL_DTYPES if name in dtypes]
-    lacks = [name for name in ALL_DTYPES if name not in dtypes]
+    has, lacks = (_names(set(ALL_DTYPES) & set(dtypes)), _names(set(ALL_DTYPES) - set(dtypes)))
     if not lacks:
         return "all"
     return " ".join(["all but", *lacks] if len(lacks) + 2 < len(has) else has)
+
+
+def _names(dtypes: set[str]) -> list[str]:
+    """Return the names in order, with one word for a kind of which none is missing."""
+    words = {"f": "floats", "c": "complex"}
+    for kind in {kind_named(name) for name in ALL_DTYPES if name not in dtypes}:
+        words.pop(kind, None)
+    found = [words.get(kind_named(name), name) for name in ALL_DTYPES if name in dtypes]
+    return list(dict.fromkeys(found))
 
 
 def short_source(source: str, indent: int) -> str:
