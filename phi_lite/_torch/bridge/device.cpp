@@ -368,8 +368,8 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
 at::Tensor empty_in_format(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
                            std::optional<at::Layout> layout, std::optional<Device> device,
                            std::optional<bool> is_pinned, std::optional<at::MemoryFormat> format) {
-  const auto form = at::detail::empty_meta(sizes, c10::dtype_or_default(dtype), format);
-  return empty_strided(sizes, form.strides(), dtype, layout, device, is_pinned);
+  const auto spec = at::detail::empty_meta(sizes, c10::dtype_or_default(dtype), format);
+  return empty_strided(sizes, spec.strides(), dtype, layout, device, is_pinned);
 }
 
 void call_cpu_kernel(const c10::OperatorHandle& op, c10::Stack* stack) {

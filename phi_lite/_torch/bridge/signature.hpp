@@ -17,7 +17,7 @@ inline py::tuple tuple_of(at::IntArrayRef values) {
   return items;
 }
 
-// What decides a call's kernel and the dtypes of its results, or with `has_sizes` their forms too.
+// What decides a call's kernel and the dtypes of its results, or with `has_sizes` their shapes too.
 class Signature {
  public:
   // An optimiser's factors change with every step, so a pointwise op's floats are left out.

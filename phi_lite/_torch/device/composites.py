@@ -14,7 +14,7 @@ from phi_lite_registry.trace import tracing
 from ..aten.operators import tensors_in
 from .devices import MixedDevicesError, devices
 from .kernels import kernel_choices, kernels_of
-from .ops import DECLINED, IMPLICIT_KEY, Call, Op, op_of, serving
+from .ops import DECLINED, IMPLICIT_KEY, DeviceCall, Op, op_of, serving
 from .placement import call_of
 from .serving import first_result
 
@@ -48,7 +48,7 @@ def serve_composite(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         return result
 
 
-def _serve(call: Call) -> Any:
+def _serve(call: DeviceCall) -> Any:
     op, device, args, kwargs = call
     stays = kwargs.get("device") in (None, device.torch)
     if stays and (op.composite_key != IMPLICIT_KEY or not _records_pieces(args)):

@@ -13,7 +13,7 @@ from ..aten.selection import Choice
 from . import host, memory
 from .devices import Device
 from .layouts import is_plain
-from .ops import Call
+from .ops import DeviceCall
 from .results import expected_of
 
 BY_VIEWS = "phi-lite serves this op itself, with the backend's members for views."
@@ -35,7 +35,7 @@ def copy_within(device: Device, target: Any, source: Any) -> None:
         memory.write_part(device, target, memory.array_of(device, source))
 
 
-def copy_choices(call: Call) -> Iterator[Choice]:
+def copy_choices(call: DeviceCall) -> Iterator[Choice]:
     if (
         call.op.name == "aten::cat"
         and call.device.has("write_strided")
@@ -44,19 +44,19 @@ def copy_choices(call: Call) -> Iterator[Choice]:
         yield Choice(None, partial(_concatenate, call), BY_VIEWS)
 
 
-def _concatenate(call: Call) -> Any:
+def _concatenate(call: DeviceCall) -> Any:
     """Serve `cat`, and with it `stack` and `roll`, by writing each part to its place."""
-    (parts, axis), device, form = call.args, call.device, expected_of(call)
-    backend, strides, offset = device.backend, c_strides(form.shape), 0
-    dtype = memory.array_dtype(form.dtype)
-    array = transfer.allocate(backend, device.place, form.shape, dtype, None)
+    (parts, axis), device, spec = call.args, call.device, expected_of(call)
+    backend, strides, offset = device.backend, c_strides(spec.shape), 0
+    dtype = memory.array_dtype(spec.dtype)
+    array = transfer.allocate(backend, device.place, spec.shape, dtype, None)
     for part in parts:
         if part.numel():
-            values = memory.array_of(device, part.to(form.dtype))
+            values = memory.array_of(device, part.to(spec.dtype))
             array = memory.write_strided(device, array, values, strides, offset)
             offset += part.shape[axis] * strides[axis]
-    result = memory.empty(form.shape, form.strides, form.dtype, device.index)
-    memory.adopt(device, result, array, form.shape)
+    result = memory.empty(spec.shape, spec.strides, spec.dtype, device.index)
+    memory.adopt(device, result, array, spec.shape)
     return result
 
 

@@ -17,7 +17,7 @@ from ..aten.selection import Choice
 from .copies import copy_choices
 from .devices import Device
 from .kernels import as_new_result, kernels_of
-from .ops import DECLINED, Call, Op, op_of, serving
+from .ops import DECLINED, DeviceCall, Op, op_of, serving
 from .results import UNKNOWN, as_meta, expected_of, signature_of
 from .translations import translation_choices
 
@@ -27,14 +27,14 @@ _is_complete: dict[Hashable, bool] = {}
 table.on_change(_is_complete.clear)
 
 
-def decomposition_choices(call: Call) -> Iterator[Choice]:
+def decomposition_choices(call: DeviceCall) -> Iterator[Choice]:
     key = "decomposition of " + call.op.name
     if key not in serving.ops and _can_decompose(call):
         note = "PyTorch's decomposition serves it, since the backend has all the pieces."
         yield Choice(None, partial(_decompose, call, key), note)
 
 
-def _decompose(call: Call, key: str) -> Any:
+def _decompose(call: DeviceCall, key: str) -> Any:
     expected = expected_of(call)
     if expected is UNKNOWN or any(tensor.is_cpu for tensor in call.tensors()):
         return DECLINED
@@ -48,7 +48,7 @@ def _decompose(call: Call, key: str) -> Any:
     if isinstance(result, torch.Tensor):
         return as_new_result(call, result, expected)
     pairs = zip(result, expected, strict=True)
-    return tuple(one if one is None else as_new_result(call, one, form) for one, form in pairs)
+    return tuple(one if one is None else as_new_result(call, one, spec) for one, spec in pairs)
 
 
 def _decomposition_of(op: Op) -> Callable[..., Any] | None:
@@ -57,7 +57,7 @@ def _decomposition_of(op: Op) -> Callable[..., Any] | None:
     return None if op.changed or op.is_random or not op.name.startswith(PREFIX) else found
 
 
-def _can_decompose(call: Call) -> bool:
+def _can_decompose(call: DeviceCall) -> bool:
     """Return whether the op has a decomposition, and the backend has all of its pieces."""
     if (decompose := _decomposition_of(call.op)) is None:
         return False
@@ -76,7 +76,7 @@ def _has_aten_kernels(device: Device) -> bool:
     return any(k.backend == backend and k.op.startswith(PREFIX) for k in table.all_kernels())
 
 
-def _dry_run(call: Call, decompose: Callable[..., Any]) -> bool:
+def _dry_run(call: DeviceCall, decompose: Callable[..., Any]) -> bool:
     expected_of(call)  # a bad call raises here, and so does not settle the course of good ones
     args, kwargs = as_meta(call)
     try:
@@ -97,7 +97,7 @@ class _Pieces(TorchDispatchMode):  # type: ignore[misc]
         self, overload: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         op, kwargs = op_of(overload), kwargs or {}
-        call = Call(op, self._device, *op.filled(tuple(args), kwargs))
+        call = DeviceCall(op, self._device, *op.filled(tuple(args), kwargs))
         if self._runs_on_device(call):
             return overload(*args, **kwargs)
         if op.composite_key is not None:
@@ -114,7 +114,7 @@ class _Pieces(TorchDispatchMode):  # type: ignore[misc]
         self._open.pop()
         return overload(*args, **kwargs)
 
-    def _runs_on_device(self, call: Call) -> bool:
+    def _runs_on_device(self, call: DeviceCall) -> bool:
         op = call.op
         if op.overload.is_view or call.is_upload():
             return True
@@ -124,11 +124,11 @@ class _Pieces(TorchDispatchMode):  # type: ignore[misc]
             return True
         elif op.name == "aten::_to_copy":
             return False  # it ends in copy_
-        forms = [form for form in (op, op.functional) if form is not None]
-        forms += [form.with_tensors for form in forms if form.with_tensors]
+        overloads = [overload for overload in (op, op.functional) if overload is not None]
+        overloads += [overload.with_tensors for overload in overloads if overload.with_tensors]
         dtype = dtype_name(call.dtype)
         return any(
-            any(translation_choices(call._replace(op=form)))
-            or any(dtype in kernel.dtypes for kernel in kernels_of(form, self._device))
-            for form in forms
+            any(translation_choices(call._replace(op=overload)))
+            or any(dtype in kernel.dtypes for kernel in kernels_of(overload, self._device))
+            for overload in overloads
         )

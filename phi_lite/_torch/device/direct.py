@@ -19,16 +19,16 @@ from . import memory
 from .devices import bridge
 from .host import upload_number
 from .kernels import Plan, kernels_of, plans_for, results_of
-from .ops import DECLINED, Call, Op
+from .ops import DECLINED, DeviceCall, Op
 from .placement import call_of
-from .results import Form, Layout, expected_of
+from .results import Layout, TensorSpec, expected_of
 
 _LIMIT = 4096
 
 
 class Direct(NamedTuple):
     #: It has no tensors. For `add_` its op is `add`, whose result becomes the tensor's memory.
-    call: Call
+    call: DeviceCall
     plan: Plan
     #: The positions of the tensors, and those of numbers that become arrays, with their dtypes.
     tensors: list[int]
@@ -82,7 +82,7 @@ def serve_directly(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         memory.buffers[out.data_ptr() >> memory.OFFSET_BITS] = buffer
         return out
     call = call._replace(args=(*args, *defaults), kwargs={**keywords, **kwargs})
-    result = results_of(call, kernel, result, Form(shape, strides, dtype), arrays)
+    result = results_of(call, kernel, result, TensorSpec(shape, strides, dtype), arrays)
     return args[0].copy_(result) if op.is_in_place else result
 
 
@@ -102,7 +102,7 @@ def _direct_for(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Direct
     if not plans or call.op.changed or "memory_format" in kwargs:
         return None
     plan, options = plans[0], current_options()
-    kernel, dtypes, form = plan.certain, plan.promotion.dtypes, expected_of(call)
+    kernel, dtypes, spec = plan.certain, plan.promotion.dtypes, expected_of(call)
     tensors = [at for at in dtypes if isinstance(call.args[at], torch.Tensor)]
     is_direct = (
         kernel is not None
@@ -111,14 +111,14 @@ def _direct_for(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Direct
         and type(plan.candidates.ctx).activate is Context.activate
         and len(tensors) == len(call.tensors())  # none is in a list, or passed by keyword
         and all(not args[at].is_cpu and args[at].dtype is dtypes[at] for at in tensors)
-        and isinstance(form, Form)
-        and 0 not in form.shape
-        and form.strides == c_strides(form.shape)
-        and (not op.is_in_place or form.dtype is args[0].dtype)
+        and isinstance(spec, TensorSpec)
+        and 0 not in spec.shape
+        and spec.strides == c_strides(spec.shape)
+        and (not op.is_in_place or spec.dtype is args[0].dtype)
     )
     if not is_direct:
         return None
     numbers = [(at, dtype) for at, dtype in dtypes.items() if at not in tensors]
-    layout = None if op.is_pointwise else (form.shape, form.strides)
-    template = Call(plan.op, call.device, call.args[len(args) :], call.kwargs)
+    layout = None if op.is_pointwise else (spec.shape, spec.strides)
+    template = DeviceCall(plan.op, call.device, call.args[len(args) :], call.kwargs)
     return Direct(template, plan, tensors, numbers, layout)

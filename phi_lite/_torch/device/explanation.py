@@ -15,7 +15,7 @@ from ..aten.operators import Operator, dtype_name
 from ..aten.selection import objection
 from .copies import BY_VIEWS
 from .kernels import kernel_choices
-from .ops import Call, op_of
+from .ops import DeviceCall, op_of
 from .placement import call_of
 from .serving import choices_for
 from .storage_ops import is_built_in
@@ -45,7 +45,7 @@ def explain(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return replace(found, kernel=kernel, fallback=False, _candidates=here, _note=note)
 
 
-def _first_choice(call: Call) -> tuple[Kernel | None, str | None]:
+def _first_choice(call: DeviceCall) -> tuple[Kernel | None, str | None]:
     """Return the kernel that does the work, and a note unless it is the op's own or a fallback."""
     if is_built_in(call.op):
         return None, BY_VIEWS

@@ -19,7 +19,7 @@ from . import memory
 from .devices import Device, bridge, is_on_device, only_dense
 from .layouts import is_plain, memory_order, span_of
 from .memory import OFFSET_BITS, OFFSET_MASK
-from .ops import Call, Op
+from .ops import DeviceCall, Op
 
 _CPU = torch.device("cpu")
 #: A copy starts at a multiple of this, so that it can be viewed as any dtype.
@@ -149,7 +149,7 @@ def _buffer_of(device: Device, dense: Any) -> memory.Buffer:
     return memory.upload_bytes(device, values, shape, dense.dtype)
 
 
-def host_arguments(call: Call, copies: HostCopies) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def host_arguments(call: DeviceCall, copies: HostCopies) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return the arguments for the CPU. A generator is copied, so that a check draws nothing."""
     args, kwargs = map_tensors(copies, (call.args, call.kwargs))
     args, kwargs = map_tensors(_copy_of_generator, (args, kwargs), torch.Generator)
@@ -162,12 +162,12 @@ def _copy_of_generator(generator: Any) -> Any:
     return bridge.host_generator(generator).clone_state()
 
 
-def call_torch(call: Call, copies: HostCopies) -> Any:
+def call_torch(call: DeviceCall, copies: HostCopies) -> Any:
     args, kwargs = host_arguments(call, copies)
     return call_cpu_kernel(call.op, *args, **kwargs)
 
 
-def _call_random(call: Call, copies: HostCopies) -> Any:
+def _call_random(call: DeviceCall, copies: HostCopies) -> Any:
     """Run a CPU kernel so that it draws from the call's generator, or else from the device's."""
     args, kwargs = host_arguments(call, copies)
     given = call.op.by_name(call.args, call.kwargs)
@@ -195,13 +195,13 @@ def call_cpu_kernel(op: Op, /, *args: Any, **kwargs: Any) -> Any:
         return op.call_torch(*wide, **kwargs).to(narrow)
 
 
-def try_on_host(call: Call) -> Any:
+def try_on_host(call: DeviceCall) -> Any:
     """Return or raise what the CPU would, and leave the tensors and the random state alone."""
     with tracing.paused(), torch.random.fork_rng(devices=[]):
         return call_torch(call, HostCopies(call.device, call.tensors(), call.written()))
 
 
-def run_on_host(call: Call) -> Any:
+def run_on_host(call: DeviceCall) -> Any:
     """Run the call with PyTorch's CPU kernel, and bring its results and its writes back."""
     device, written = call.device, call.written()
     read = set(map(id, call.read()))

@@ -27,12 +27,12 @@ from ..aten.verification import run_verified
 from . import host, memory
 from .devices import Device
 from .layouts import is_plain
-from .ops import Call, Op, serving
+from .ops import DeviceCall, Op, serving
 from .promotion import Promotion, promotion_of
 from .results import (
     UNKNOWN,
-    Form,
     Layout,
+    TensorSpec,
     expected_of,
     expected_on_host,
     signature_of,
@@ -64,21 +64,21 @@ def kernels_of(op: Op, device: Device) -> list[Kernel]:
     return selection.kernels_on(op.name, device.place.backend)
 
 
-def plans_for(call: Call) -> tuple[list[Plan], Layout | None]:
-    """Return a plan for each form of the op that has kernels, and what `signature_of` knows."""
+def plans_for(call: DeviceCall) -> tuple[list[Plan], Layout | None]:
+    """Return a plan for each overload of the op that has kernels, and what `signature_of` knows."""
     op, options = call.op, current_options()
-    forms = [one for one in (op, op.with_tensors) if one and one.name in table.kernels]
-    if not forms:
+    overloads = [one for one in (op, op.with_tensors) if one and one.name in table.kernels]
+    if not overloads:
         return [], None
     signature, layout = signature_of(call)
     if (found := _plans.get(key := (signature, id(options)))) is None:
         generation = table.generation
-        found = [plan for one in forms if (plan := _plan_for(call._replace(op=one)))], options
+        found = [plan for one in overloads if (plan := _plan_for(call._replace(op=one)))], options
         table.remember(_plans, key, found, generation, _LIMIT)
     return found[0], layout
 
 
-def kernel_choices(call: Call) -> Iterable[Choice]:
+def kernel_choices(call: DeviceCall) -> Iterable[Choice]:
     """Return the backend's kernel that takes the call, if there is one."""
     op, (plans, layout) = call.op, plans_for(call)
     for plan in plans:
@@ -92,7 +92,7 @@ def kernel_choices(call: Call) -> Iterable[Choice]:
     return ()
 
 
-def _plan_for(call: Call) -> Plan | None:
+def _plan_for(call: DeviceCall) -> Plan | None:
     """Return `None` if no kernel takes such calls."""
     op, place = call.op, call.device.place
     if not all(map(is_plain, call.tensors())) or not kernels_of(op, call.device):
@@ -110,7 +110,7 @@ def _plan_for(call: Call) -> Plan | None:
     return Plan(op, candidates, certain, promotion, getattr(expected, "dtype", None))
 
 
-def _choose(call: Call, plan: Plan) -> Kernel | None:
+def _choose(call: DeviceCall, plan: Plan) -> Kernel | None:
     op, _, args, kwargs = plan.promotion.on_meta(call)
     return selection.first_accepting(
         plan.candidates.tiers,
@@ -118,7 +118,7 @@ def _choose(call: Call, plan: Plan) -> Kernel | None:
     )
 
 
-def _arguments(call: Call, plan: Plan, kernel: Kernel) -> tuple[list[Any], Mapping[str, Any]]:
+def _arguments(call: DeviceCall, plan: Plan, kernel: Kernel) -> tuple[list[Any], Mapping[str, Any]]:
     """Return the arguments with each tensor as the kernel wants it."""
     op, device, given, kwargs = call
     args, dtypes = list(given), plan.promotion.dtypes
@@ -146,14 +146,14 @@ def _argument(device: Device, kernel: Kernel, value: Any, dtype: Any = None) -> 
     return transfer.contiguous(device.backend, device.place, array) if kernel._contiguous else array
 
 
-def _run(call: Call, plan: Plan, kernel: Kernel, layout: Layout | None) -> Any:
+def _run(call: DeviceCall, plan: Plan, kernel: Kernel, layout: Layout | None) -> Any:
     op, ctx, narrowed = call.op, plan.candidates.ctx, plan.promotion.narrowed
-    expected = Form(*layout, plan.dtype) if layout and plan.dtype else expected_of(call)
+    expected = TensorSpec(*layout, plan.dtype) if layout and plan.dtype else expected_of(call)
     if narrowed is not None:
         expected = replace(expected, dtype=torch.float32)
-    for name, form in zip(op.outs, _items(expected), strict=False) if op.outs else ():
-        if isinstance(form, Form) and call.kwargs[name].shape != form.shape:
-            host.resize(call.kwargs[name], form.shape, form.strides)
+    for name, spec in zip(op.outs, _items(expected), strict=False) if op.outs else ():
+        if isinstance(spec, TensorSpec) and call.kwargs[name].shape != spec.shape:
+            host.resize(call.kwargs[name], spec.shape, spec.strides)
     args, kwargs = _arguments(call, plan, kernel)
     active, is_pinned = serving.ops, plan.candidates.options["kernel"]
     try:
@@ -173,13 +173,15 @@ def _run(call: Call, plan: Plan, kernel: Kernel, layout: Layout | None) -> Any:
     return result if narrowed is None else result.to(narrowed)
 
 
-def results_of(call: Call, kernel: Kernel, result: Any, expected: Any, args: list[Any]) -> Any:
+def results_of(
+    call: DeviceCall, kernel: Kernel, result: Any, expected: Any, args: list[Any]
+) -> Any:
     """Return what a kernel gave as tensors that are laid out as the CPU's would be."""
-    with suppress(_WrongFormError):
+    with suppress(_WrongResultError):
         return _converted(call, result, expected, list(args))
     try:  # PyTorch's shape functions differ from its CPU kernels in a few places
         return _converted(call, result, expected_on_host(call), list(args))
-    except _WrongFormError as error:
+    except _WrongResultError as error:
         raise VerificationError(f"{call.op.name}: {error}.\n  kernel: {kernel}") from None
 
 
@@ -198,65 +200,65 @@ def _write_back(device: Device, tensor: Any, written: Any) -> None:
         memory.write(device, tensor, written, is_shared=True)
 
 
-class _WrongFormError(Exception):
+class _WrongResultError(Exception):
     pass
 
 
-def _converted(call: Call, result: Any, expected: Any, taken: list[Any]) -> Any:
+def _converted(call: DeviceCall, result: Any, expected: Any, taken: list[Any]) -> Any:
     """`taken` are the arrays that some tensor has already."""
-    if type(expected) is Form or expected is UNKNOWN:
+    if type(expected) is TensorSpec or expected is UNKNOWN:
         return _as_tensor(call, result, expected, taken)
     if not isinstance(expected, tuple | list):
         return None if expected is None else result
     if not isinstance(result, tuple | list) or len(result) != len(expected):
-        raise _WrongFormError(f"the kernel must return {len(expected)} outputs")
+        raise _WrongResultError(f"the kernel must return {len(expected)} outputs")
     pairs = zip(result, expected, strict=True)
-    return type(expected)(_converted(call, one, form, taken) for one, form in pairs)
+    return type(expected)(_converted(call, one, spec, taken) for one, spec in pairs)
 
 
-def _as_tensor(call: Call, result: Any, form: Any, taken: list[Any]) -> Any:
+def _as_tensor(call: DeviceCall, result: Any, spec: Any, taken: list[Any]) -> Any:
     device = call.device
     backend = device.backend
     if backend.owns(result):
         shape, dtype = backend.shape_of(result), torch_dtype(backend.dtype_of(result))
     elif isinstance(result, Tensor) and result.device == device.torch:
         shape, dtype = tuple(result.shape), result.dtype
-    elif form is UNKNOWN and isinstance(result, tuple | list):
-        return type(result)(_as_tensor(call, one, form, taken) for one in result)
-    elif form is UNKNOWN and isinstance(result, NUMBERS):
+    elif spec is UNKNOWN and isinstance(result, tuple | list):
+        return type(result)(_as_tensor(call, one, spec, taken) for one in result)
+    elif spec is UNKNOWN and isinstance(result, NUMBERS):
         return result
     else:
-        raise _WrongFormError(
+        raise _WrongResultError(
             f"the kernel returned a {type(result).__name__}, not an array on {device.place}"
         )
-    if form is not UNKNOWN and (shape != form.shape or dtype is not form.dtype):
-        raise _WrongFormError(
+    if spec is not UNKNOWN and (shape != spec.shape or dtype is not spec.dtype):
+        raise _WrongResultError(
             f"the result is {dtype_name(dtype)}{list(shape)}, where PyTorch gives "
-            f"{dtype_name(form.dtype)}{list(form.shape)}"
+            f"{dtype_name(spec.dtype)}{list(spec.shape)}"
         )
     if isinstance(result, Tensor):
-        taken.append(as_new_result(call, result, form, *tensors_in(taken)))
+        taken.append(as_new_result(call, result, spec, *tensors_in(taken)))
         return taken[-1]
     for value in taken:
         for other in value if type(value) is list else (value,):
             if backend.owns(other) and backend.may_share_memory(result, other):
                 result = memory.duplicate(device, result)
     taken.append(result)
-    if form is UNKNOWN:
+    if spec is UNKNOWN:
         return memory.tensor_of(device, result)
-    tensor = memory.empty(form.shape, form.strides, dtype, device.index)
-    memory.adopt(device, tensor, result, form.shape)
+    tensor = memory.empty(spec.shape, spec.strides, dtype, device.index)
+    memory.adopt(device, tensor, result, spec.shape)
     return tensor
 
 
-def as_new_result(call: Call, tensor: Any, form: Any, *others: Any) -> Any:
-    """Return a tensor with the strides of `form`, in other memory than the call's or `others`."""
-    tensor = with_strides(tensor, form)
+def as_new_result(call: DeviceCall, tensor: Any, spec: Any, *others: Any) -> Any:
+    """Return a tensor with the strides of `spec`, in other memory than the call's or `others`."""
+    tensor = with_strides(tensor, spec)
     is_alias = memory.number_of(tensor) in map(memory.number_of, (*call.tensors(), *others))
     return tensor.clone() if is_alias else tensor
 
 
-def _run_verified(call: Call, plan: Plan, kernel: Kernel, layout: Layout | None) -> Any:
+def _run_verified(call: DeviceCall, plan: Plan, kernel: Kernel, layout: Layout | None) -> Any:
     """Compare the kernel with PyTorch's on CPU copies, which then take on what the kernel did."""
     device, tensors = call.device, [one for one in call.tensors() if not one.is_cpu]
     with tracing.paused():

@@ -135,7 +135,7 @@ def op_of(overload: Any) -> Op:
     return Op(overload)
 
 
-class Call(NamedTuple):
+class DeviceCall(NamedTuple):
     """The arguments are in their places, with defaults filled in."""
 
     op: Op
@@ -156,12 +156,12 @@ class Call(NamedTuple):
         arguments = self.op.by_name(self.args, self.kwargs).items()
         return list(tensors_in([value for name, value in arguments if name not in self.op.unread]))
 
-    def as_functional(self) -> Call:
+    def as_functional(self) -> DeviceCall:
         """Return the call that computes what this in-place or `out` form writes."""
         op = self.op.functional
         assert op is not None
         kwargs = {name: self.kwargs[name] for name in op.keywords} if self.op.outs else self.kwargs
-        return Call(op, self.device, self.args, kwargs)
+        return DeviceCall(op, self.device, self.args, kwargs)
 
     def is_upload(self) -> bool:
         """Return whether the op only makes up values, like `fill_` and `arange`.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..aten.operators import tensors_in
 from .devices import DEVICE_TYPE, Device, device_at, mixed_devices
-from .ops import Call, Op
+from .ops import DeviceCall, Op
 
 #: By op, the arguments that may stay on the CPU, as on CUDA. So may any 0-d tensor that is read.
 _MAY_BE_ON_HOST = {
@@ -20,7 +20,7 @@ _MAY_BE_ON_HOST = {
 _BY_TORCH_DEVICE: dict[Any, Device] = {}
 
 
-def call_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+def call_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> DeviceCall:
     """Fill in the defaults and find the device, or raise if the tensors are on several."""
     args, kwargs = op.filled(args, kwargs)
     index, is_simple = None, not op.has_tensor_keywords
@@ -32,8 +32,8 @@ def call_of(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         elif type(value) is list and value and not isinstance(value[0], int):
             is_simple = False
     if is_simple and index is not None and (found := _BY_TORCH_DEVICE.get(index)):
-        return Call(op, found, args, kwargs)
-    return Call(op, _common_device(op, args, kwargs), args, kwargs)
+        return DeviceCall(op, found, args, kwargs)
+    return DeviceCall(op, _common_device(op, args, kwargs), args, kwargs)
 
 
 def _common_device(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from ..aten.operators import NUMBERS
-from .ops import Call
-from .results import Form
+from .ops import DeviceCall
+from .results import TensorSpec
 
 _HALVES = torch.float16, torch.bfloat16
 
@@ -20,7 +20,7 @@ class Promotion(NamedTuple):
     #: If the call must run in float32, the half-precision dtype of its result.
     narrowed: Any = None
 
-    def on_meta(self, call: Call) -> Call:
+    def on_meta(self, call: DeviceCall) -> DeviceCall:
         """Return a call with the dtypes that the kernel gets, by which it is chosen."""
         args = list(call.args)
         for position, dtype in self.dtypes.items():
@@ -28,7 +28,7 @@ class Promotion(NamedTuple):
         return call._replace(args=tuple(args))
 
 
-def promotion_of(call: Call, expected: Any) -> Promotion:
+def promotion_of(call: DeviceCall, expected: Any) -> Promotion:
     op, args = call.op, call.args
     given = [at for at in op.tensor_positions if args[at] is not None]
     typed = op.with_numbers_as_tensors(args) if not op.operands else args
@@ -37,7 +37,7 @@ def promotion_of(call: Call, expected: Any) -> Promotion:
     if not any(isinstance(one, torch.Tensor) for one in operands):
         return Promotion(dtypes)
     common, narrowed = _common_dtype(operands), None
-    result = expected.dtype if isinstance(expected, Form) and not op.changed else None
+    result = expected.dtype if isinstance(expected, TensorSpec) and not op.changed else None
     if result is not None and _category(result) > max(_category(common), 1):
         common = result  # such as the sine or the true quotient of integers
     half = common if op.changed else result

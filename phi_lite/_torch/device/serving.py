@@ -26,7 +26,7 @@ from .decompositions import decomposition_choices
 from .direct import serve_directly
 from .kernels import kernel_choices, kernels_of
 from .layouts import is_expanded, overlap_in_part
-from .ops import DECLINED, Call, Op, op_of, serving
+from .ops import DECLINED, DeviceCall, Op, op_of, serving
 from .placement import call_of
 from .translations import translation_choices
 
@@ -52,14 +52,14 @@ def _serve_traced(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _serve(call)
 
 
-def _serve(call: Call) -> Any:
+def _serve(call: DeviceCall) -> Any:
     _warn_of_new_problems()
     if call.op.changed and _has_overlap(call):
         host.try_on_host(call)  # for PyTorch's error, if this op has one
     return first_result(choices_for(call), fall_back, call)
 
 
-def choices_for(call: Call) -> Iterator[Choice]:
+def choices_for(call: DeviceCall) -> Iterator[Choice]:
     """Yield each way to serve a call on its device, best first. `explain` names the first."""
     functional = call.as_functional() if call.op.functional else None
     for find in kernel_choices, translation_choices, copy_choices, decomposition_choices:
@@ -73,7 +73,9 @@ def choices_for(call: Call) -> Iterator[Choice]:
             yield Choice(None, partial(host.run_on_host, call), note)
 
 
-def first_result(choices: Iterable[Choice], otherwise: Callable[[Call], Any], call: Call) -> Any:
+def first_result(
+    choices: Iterable[Choice], otherwise: Callable[[DeviceCall], Any], call: DeviceCall
+) -> Any:
     for kernel, run, _ in choices:
         assert run is not None
         if kernel is not None and tracing.open_traces.get() and kernel.op.startswith(PREFIX):
@@ -83,7 +85,7 @@ def first_result(choices: Iterable[Choice], otherwise: Callable[[Call], Any], ca
     return otherwise(call)
 
 
-def _reported_name(call: Call) -> str:
+def _reported_name(call: DeviceCall) -> str:
     """Count an in-place or `out` form under the op whose kernel serves it, or would."""
     op = call.op
     return op.name if op.functional is None or kernels_of(op, call.device) else op.functional.name
@@ -96,7 +98,7 @@ def cast(tensor: Any, dtype: Any) -> Any:
         return first_result(kernel_choices(call), _cast_by_backend, call)
 
 
-def _cast_by_backend(call: Call) -> Any:
+def _cast_by_backend(call: DeviceCall) -> Any:
     """`Backend.cast` need only know the widening casts."""
     device, dtypes = call.device, (call.dtype, call.kwargs["dtype"])
     source, target = map(memory.array_dtype, dtypes)
@@ -107,7 +109,7 @@ def _cast_by_backend(call: Call) -> Any:
     return memory.tensor_of(device, transfer.cast(device.backend, device.place, array, target))
 
 
-def _has_overlap(call: Call) -> bool:
+def _has_overlap(call: DeviceCall) -> bool:
     tensors = call.tensors()
     for one in call.written():
         for other in tensors:
@@ -116,7 +118,7 @@ def _has_overlap(call: Call) -> bool:
     return False
 
 
-def _store_results(call: Call, run_functional: Callable[[], Any]) -> Any:
+def _store_results(call: DeviceCall, run_functional: Callable[[], Any]) -> Any:
     """Serve an in-place or `out` form by computing new tensors, and then moving their values."""
     op, result = call.op, run_functional()
     if result is DECLINED:
@@ -139,7 +141,7 @@ def _store_results(call: Call, run_functional: Callable[[], Any]) -> Any:
     return op.returned(targets)
 
 
-def fall_back(call: Call) -> Any:
+def fall_back(call: DeviceCall) -> Any:
     """Run PyTorch's CPU kernel by way of the host, if the options and the backend allow that."""
     op, device, options = call.op, call.device, current_options()
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name, "CPU"):
@@ -160,7 +162,7 @@ def fall_back(call: Call) -> Any:
     return host.run_on_host(call)
 
 
-def _not_found(call: Call, advice: str) -> KernelNotFoundError:
+def _not_found(call: DeviceCall, advice: str) -> KernelNotFoundError:
     op, dtype = call.op, dtype_name(call.dtype)
     arguments = op.by_name(call.args, call.kwargs)
     options = {**current_options(), "kernel": None}

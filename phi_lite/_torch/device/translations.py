@@ -21,12 +21,12 @@ from ..aten.operators import PREFIX, dtype_name
 from ..aten.selection import Choice
 from ..aten.translations import DeclinedError, Translation, run
 from . import host
-from .ops import DECLINED, Call
+from .ops import DECLINED, DeviceCall
 from .results import expected_of, with_strides
 
 
-class Way(NamedTuple):
-    """One way to compute an ATen op."""
+class Lowering(NamedTuple):
+    """How one phi-lite op computes an ATen op."""
 
     #: The phi-lite op that does the work.
     op: str
@@ -89,45 +89,47 @@ def _index_by_mask(x: Any, indices: Sequence[Any]) -> Any:
     return run("masked_select", x, mask)
 
 
-_SCATTER = (Way("scatter_nd"),)
+_SCATTER = (Lowering("scatter_nd"),)
 #: By ATen op, in the order in which they are tried. In-place and `out` forms follow from these.
-_WAYS: dict[str, Sequence[Way]] = {
-    "where.self": [Way("where", _where, keyed=1)],
-    "masked_fill.Scalar": [Way("where", _masked_fill)],
-    "masked_fill.Tensor": [Way("where", _masked_fill)],
-    "nonzero": [Way("where_index", _nonzero), Way("nonzero")],
-    "count_nonzero.dim_IntList": [Way("count_nonzero", _count_nonzero)],
-    "masked_select": [Way("masked_select")],
-    "index_select": [Way("gather_nd", _index_select), Way("take")],
-    "gather": [Way("take")],
+_LOWERINGS: dict[str, Sequence[Lowering]] = {
+    "where.self": [Lowering("where", _where, keyed=1)],
+    "masked_fill.Scalar": [Lowering("where", _masked_fill)],
+    "masked_fill.Tensor": [Lowering("where", _masked_fill)],
+    "nonzero": [Lowering("where_index", _nonzero), Lowering("nonzero")],
+    "count_nonzero.dim_IntList": [Lowering("count_nonzero", _count_nonzero)],
+    "masked_select": [Lowering("masked_select")],
+    "index_select": [Lowering("gather_nd", _index_select), Lowering("take")],
+    "gather": [Lowering("take")],
     "index.Tensor": [
-        *(Way("gather_nd", _index), Way("masked_select", _index_by_mask)),
-        *(Way("take"), Way("boolean_mask")),
+        *(Lowering("gather_nd", _index), Lowering("masked_select", _index_by_mask)),
+        *(Lowering("take"), Lowering("boolean_mask")),
     ],
-    "_index_put_impl_": [Way("boolean_scatter"), *_SCATTER],
-    "masked_scatter_": [Way("masked_scatter")],
+    "_index_put_impl_": [Lowering("boolean_scatter"), *_SCATTER],
+    "masked_scatter_": [Lowering("masked_scatter")],
     "index_add": _SCATTER,
     "scatter_add": _SCATTER,
     "scatter_reduce.two": _SCATTER,
 }
-WAYS = {PREFIX + name: ways for name, ways in _WAYS.items()}
+LOWERINGS = {PREFIX + name: lowerings for name, lowerings in _LOWERINGS.items()}
 
 
-def kernels_for(way: Way, call: Call) -> list[Kernel]:
-    dtype = dtype_name(getattr(call.args[way.keyed], "dtype", None))
-    return [k for k in selection.kernels_on(way.op, call.device.place.backend) if dtype in k.dtypes]
+def kernels_for(lowering: Lowering, call: DeviceCall) -> list[Kernel]:
+    dtype = dtype_name(getattr(call.args[lowering.keyed], "dtype", None))
+    return [
+        k for k in selection.kernels_on(lowering.op, call.device.place.backend) if dtype in k.dtypes
+    ]
 
 
-def translation_choices(call: Call) -> Iterator[Choice]:
+def translation_choices(call: DeviceCall) -> Iterator[Choice]:
     offered = set()
-    for way in WAYS.get(call.op.name, ()):
-        if way.compute not in offered and (kernels := kernels_for(way, call)):
-            offered.add(way.compute)
-            note = f"phi-lite translates it to {way.op}, unless the call is an unusual one."
-            yield Choice(kernels[0], partial(_translate, call, way.compute), note)
+    for lowering in LOWERINGS.get(call.op.name, ()):
+        if lowering.compute not in offered and (kernels := kernels_for(lowering, call)):
+            offered.add(lowering.compute)
+            note = f"phi-lite translates it to {lowering.op}, unless the call is an unusual one."
+            yield Choice(kernels[0], partial(_translate, call, lowering.compute), note)
 
 
-def _translate(call: Call, compute: Callable[..., Any] | None) -> Any:
+def _translate(call: DeviceCall, compute: Callable[..., Any] | None) -> Any:
     expected = expected_of(call)
     try:
         with overriding({"fallback": "error", "kernel": None}):
