@@ -5,7 +5,8 @@
 namespace phi {
 namespace {
 
-// A thread gives up at this many distinct keys, where its table has left the cache.
+// A thread gives up at this many distinct keys. For 2^22 elements on an AMD EPYC, hashing took 0.55
+// of the time of the sort with 100,000 of them, and 0.8 with 200,000.
 constexpr int64_t kMostKeys = 1 << 17;
 // It also gives up unless its keys occur this often on average.
 constexpr int64_t kFewestRepeats = 8;

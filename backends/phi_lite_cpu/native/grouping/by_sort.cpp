@@ -11,8 +11,10 @@
 namespace phi {
 namespace {
 
+// On an AMD EPYC, sizes from 2048 to 16384 were equally fast.
 constexpr int64_t kBucketSize = 4096;
-// More buckets than 2 to this power would evict each other's cache lines.
+// There are at most 2 to this power of buckets. For 10 * 2^22 keys on that CPU, 9 took a fifth
+// longer and 12 a tenth.
 constexpr int kMostLevels = 10;
 constexpr int64_t kSamplesEach = 8;
 // Up to this many keys that share a digit are left to an insertion sort.

@@ -8,11 +8,15 @@ namespace phi {
 namespace {
 
 // The most bits for each element, in one bitmap and in those of all threads together.
-constexpr int64_t kMostBitsEach = 16, kMostBitsEachInAll = 64;
+constexpr int64_t kMostBitsEach = 8, kMostBitsEachInAll = 64;
+// A longer bitmap leaves the cache, and may have only one bit for each element. For 2^22 keys on an
+// AMD EPYC, 2^24 bits took 0.9 of the time of the sort, and 2^26 twice its time.
+constexpr int64_t kLongestSparseBitmap = 1 << 24;
 // The most tallies for each element, in all threads together.
 constexpr int64_t kMostTalliesEach = 2;
-// Up to this range, a table of each key's group stays in the cache, and is faster than the bitmap.
-constexpr int64_t kLongestDirectTable = 1 << 16;
+// Up to this range a table holds each key's group, which spares counting bits. On that CPU it made
+// a call 2.3 times as fast for a range of 128, and 1.3 times for this one.
+constexpr int64_t kLongestDirectTable = 1 << 19;
 
 struct Word {
   uint32_t marks;
@@ -185,11 +189,13 @@ class Table {
 bool group_by_table(Call& call, const View& x, Groups& groups) {
   const int64_t n = x.size();
   const Parts parts(call, n, 16);
-  double limit = std::min(1.0 * kMostBitsEach * n, 1.0 * kMostBitsEachInAll * n / parts.count());
+  double each = std::min<double>(kMostBitsEach, 1.0 * kMostBitsEachInAll / parts.count());
   if (groups.wants_tallies() && parts.count() > kMostTalliesEach) {
-    limit = 1.0 * kMostTalliesEach * n / parts.count();
+    each = 1.0 * kMostTalliesEach / parts.count();
   }
-  limit = std::clamp<double>(limit, 256, UINT32_MAX);
+  // Any bytes fit, and a group's number fits 32 bits.
+  const Key limit =
+      std::clamp<double>(each * n, 256, std::clamp<int64_t>(n, kLongestSparseBitmap, UINT32_MAX));
   const std::vector<Survey> surveys = survey(x, parts, limit);
   Bounds bounds;
   for (const Survey& one : surveys) bounds.add(one.bounds);
