@@ -87,7 +87,7 @@ class _TimesOrStrings:
     """A call on NumPy's times or strings, as one on rows of integers that have their order."""
 
     def __init__(self, x: NDArray[Any], attrs: dict[str, Any]) -> None:
-        self._dtype = x.dtype.newbyteorder("=")
+        self._dtype = np.empty(0, x.dtype).dtype.newbyteorder("=")  # a width of 0 becomes 1
         _, attrs = schemas["unique"].normalise([ArraySpec(x.shape, self._dtype)], attrs)
         self._attrs = {**attrs, "axis": 0}
         self._places, self._row = (
@@ -95,7 +95,7 @@ class _TimesOrStrings:
         )
         word = np.dtype({"S": "uint8", "U": "uint32"}.get(x.dtype.kind, "int64"))
         words = np.ascontiguousarray(x, self._dtype).reshape(-1).view(word)
-        width = math.prod(self._row) * x.itemsize // word.itemsize
+        width = math.prod(self._row) * self._dtype.itemsize // word.itemsize
         self._keys = words.reshape(math.prod(self._places), width)
         self._is_time = x.dtype.kind in "Mm"
         if self._is_time:

@@ -88,3 +88,15 @@ def test_dense_selections_that_are_streamed(isa, dtype):
     assert on_used_memory(phi.masked_select, x, mask).tobytes() == x[mask].tobytes()
     if dtype == "int64":
         assert np.array_equal(on_used_memory(phi.where_index, mask), np.argwhere(mask))
+
+
+def test_keys_that_are_made_to_collide_in_the_hash_table():
+    """They undo the hash of by_hash.cpp, so that all start at its first slot."""
+    first, second = (
+        np.uint64(pow(one, -1, 2**64)) for one in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93)
+    )
+    mixed = np.arange(500, dtype="uint64") * second
+    keys = np.tile((mixed ^ mixed >> np.uint64(32)) * first, 100)
+    flags = {"return_index": True, "return_inverse": True, "return_counts": True}
+    for found, expected in zip(phi.unique(keys, **flags), np.unique(keys, **flags), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -100,6 +100,7 @@ def test_times_and_strings_agree_with_numpy(pool, shape):
 
 def test_lists_of_times_and_strings():
     assert phi.unique(["b", "aa", "b"]).tolist() == ["aa", "b"]
+    assert phi.unique(np.ndarray(3, "S0")).tolist() == [b""]
     day = datetime.date(2024, 2, 29)
     assert phi.unique([day, day]).tolist() == [day]
     assert "uint32" in str(phi.explain("unique", np.array(["a"])))
