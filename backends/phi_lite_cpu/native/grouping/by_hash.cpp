@@ -130,11 +130,8 @@ bool group_by_hash(Call& call, const View& x, Groups& groups) {
   Buffer<int64_t> group_of(total);
   Groups sorted;
   sorted.inverse = group_of.data();
-  sorted.allocate = [&](Groups& sorted) {
-    groups.set_count(sorted.count);
-    sorted.values = groups.values;
-    sorted.dtype = groups.dtype;
-  };
+  sorted.allocate = [&](Groups& sorted) { groups.set_count(sorted.count); };
+  sorted.write_values = groups.write_values;
   group_by_sort(call, View(reinterpret_cast<const char*>(keys.data()), kKeyType, {total}), sorted);
 
   Tally::clear_totals(groups, {0, groups.count}, x.size() - 1);

@@ -243,7 +243,7 @@ class SampleSort {
       for (int64_t bucket = range.begin; bucket < range.end; ++bucket) {
         const auto [begin, end] = span_of(bucket);
         const int64_t group = first_group_[bucket], distinct = first_group_[bucket + 1] - group;
-        groups_.write_values(group, keys_ + begin, distinct);
+        if (groups_.write_values) groups_.write_values(group, keys_ + begin, distinct);
         if (!groups_.wants_counts) continue;
         int64_t* const counts = groups_.counts + group;
         std::fill_n(counts, distinct, distinct == 1 ? end - begin : 0);

@@ -202,7 +202,7 @@ bool group_by_table(Call& call, const View& x, Groups& groups) {
   if (surveys.empty() || bounds.largest_offset() >= limit) return false;
   Table table(call, x, parts, bounds);
   groups.set_count(table.mark(surveys));
-  if (groups.values) table.write_values(groups);
+  if (groups.write_values) table.write_values(groups);
   if (groups.inverse || groups.wants_tallies()) table.number(groups);
   return true;
 }

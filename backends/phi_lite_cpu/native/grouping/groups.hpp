@@ -18,13 +18,13 @@ struct Groups {
   // Receives the group of each element, or is null.
   int64_t* inverse = nullptr;
   bool wants_first = false, wants_counts = false;
-  // Is called once, on the caller's thread, when `count` is known. It sets the fields below.
+  // Is called once, on the caller's thread, when `count` is known. It sets the pointers below.
   std::function<void(Groups&)> allocate;
+  // If it is set, any thread calls it after that with the keys of `n` groups from `group` on.
+  std::function<void(int64_t group, const Key* keys, int64_t n)> write_values;
 
   int64_t count = 0;
-  // Receives the key of each group as an element of `dtype`, or is null.
   char* values = nullptr;
-  DType dtype = kKeyType;
   // Receive the first position and the size of each group, if they are wanted.
   int64_t *first = nullptr, *counts = nullptr;
 
@@ -40,10 +40,6 @@ struct Groups {
     prefetch_next_page(reinterpret_cast<char*>(inverse + position), n * sizeof *inverse);
     std::copy_n(numbers, n, inverse + position);
   }
-
-  void write_values(int64_t group, const Key* keys, int64_t n) const {
-    if (values) from_keys(dtype, keys, n, values + group * dtype.size);
-  }
 };
 
 // These take a merged view that is not empty. The first two may find that the keys do not suit
@@ -58,7 +54,7 @@ inline void group(Call& call, const View& x, Groups& groups) {
   }
 }
 
-// Groups the slices of `x` along axis 0, which is not empty. It writes no `values`.
+// Groups the slices of `x` along axis 0, which is not empty, and copies one of each to `values`.
 void group_rows(Call& call, const View& x, Groups& groups);
 
 // Equal parts of a range, one for each thread, for passes that keep state from one to the next.

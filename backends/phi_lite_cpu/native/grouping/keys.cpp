@@ -65,9 +65,8 @@ void encode(const char* from, int64_t stride, int64_t n, Key* __restrict to) {
 }
 
 template <class Keys>
-void decode(const Key* from, int64_t n, char* __restrict to) {
-  constexpr int64_t kSize = sizeof(typename Keys::Element);
-  for (int64_t i = 0; i < n; ++i) store(to + i * kSize, Keys::element(from[i]));
+void decode(const Key* from, int64_t n, char* __restrict to, int64_t stride) {
+  for (int64_t i = 0; i < n; ++i) store(to + i * stride, Keys::element(from[i]));
 }
 
 }  // namespace
@@ -76,8 +75,8 @@ void to_keys(DType dtype, const char* from, int64_t stride, int64_t n, Key* to) 
   with_keys_of(dtype, [=](auto keys) { encode<decltype(keys)>(from, stride, n, to); });
 }
 
-void from_keys(DType dtype, const Key* from, int64_t n, char* to) {
-  with_keys_of(dtype, [=](auto keys) { decode<decltype(keys)>(from, n, to); });
+void from_keys(DType dtype, const Key* from, int64_t n, char* to, int64_t stride) {
+  with_keys_of(dtype, [=](auto keys) { decode<decltype(keys)>(from, n, to, stride); });
 }
 
 std::vector<Key> shared_keys(DType dtype) {

@@ -19,8 +19,8 @@ constexpr int64_t kKeyBatch = 256;
 // Writes the keys of `n` elements that lie `stride` bytes apart.
 void to_keys(DType dtype, const char* from, int64_t stride, int64_t n, Key* to);
 
-// Writes an element that has each key.
-void from_keys(DType dtype, const Key* from, int64_t n, char* to);
+// The reverse: writes an element that has each key.
+void from_keys(DType dtype, const Key* from, int64_t n, char* to, int64_t stride);
 
 // The keys that elements with different bits share.
 std::vector<Key> shared_keys(DType dtype);

@@ -3,6 +3,8 @@
 // If they do not fit, grouping takes several rounds. The key of each round starts with the row's
 // group from the last, and goes on with as many further bits as fit. Rounds end when every row is
 // alone in its group, and skip the columns that split no group.
+#include "access/rows.hpp"
+
 #include "access/copy.hpp"
 #include "grouping/groups.hpp"
 
@@ -19,34 +21,88 @@ struct Field {
   int shift, bits;
 };
 
+void take_rows(Call& call, const View& x, const int64_t* positions, int64_t count, char* to) {
+  const Rows rows(call, x, 1, count, to);
+  const int64_t stride = rows.source().strides[0];
+  for_ranges(call, rows.work(kCacheLine), [&](Range range) {
+    int64_t offsets[kOffsetBatch];
+    for (int64_t at = range.begin; at < range.end; at += kOffsetBatch) {
+      const int64_t n = std::min(kOffsetBatch, range.end - at);
+      for (int64_t i = 0; i < n; ++i) offsets[i] = positions[at + i] * stride;
+      rows.take(offsets, n, to + at * rows.bytes());
+    }
+  });
+}
+
 class RowGrouping {
  public:
-  RowGrouping(Call& call, const View& x, const Groups& wanted)
+  RowGrouping(Call& call, const View& x, Groups& groups)
       : call_(call),
+        x_(x),
         row_(x.axes(1, x.rank()).merged()),
         stride_(x.strides[0]),
         n_(x.shape[0]),
-        wanted_(wanted),
+        groups_(groups),
         keys_(n_) {}
 
-  void run(Groups& groups) {
+  void run() {
     const int64_t columns = row_.size();
     for (int64_t begin = 0; begin < columns && count_ < n_; begin += kWindow) {
       const Range window{begin, std::min(begin + kWindow, columns)};
       if (!splits_a_group(window)) continue;
-      std::vector<Field> fields = measure(window);
-      while (!fields.empty()) {
-        pack(take_fields(fields));
-        if (fields.empty() && window.end == columns) return group(call_, packed(), groups);
+      const std::vector<Field> measured = measure(window);
+      std::vector<Field> left;
+      std::copy_if(measured.rbegin(), measured.rend(), std::back_inserter(left),
+                   [](const Field& field) { return field.bits > 0; });
+      while (!left.empty()) {
+        pack(take_fields(left));
+        if (left.empty() && window.end == columns) {
+          const bool keys_hold_rows = !ids_ && begin == 0 && shared_keys(x_.dtype).empty();
+          return finish(keys_hold_rows ? &measured : nullptr);
+        }
         refine();
         if (count_ == n_ || !splits_a_group(window)) break;
       }
     }
     pack({});  // The groups so far are final, and as keys they need only a table.
-    group(call_, packed(), groups);
+    finish(nullptr);
   }
 
  private:
+  // Runs the last round. Given the `columns` that the keys hold in full, it unpacks the values from
+  // the keys, which spares finding and fetching the first row of each group.
+  void finish(const std::vector<Field>* columns) {
+    Groups last = groups_;
+    last.wants_first |= !columns;
+    last.allocate = [&](Groups& found) {
+      groups_.set_count(found.count);
+      found.counts = groups_.counts;
+      found.first = groups_.wants_first || columns ? groups_.first : first_.reserve(found.count);
+    };
+    if (columns) {
+      last.write_values = [&](int64_t group, const Key* keys, int64_t n) {
+        for (int64_t at = 0; at < n; at += kKeyBatch) {
+          unpack(*columns, keys + at, std::min(kKeyBatch, n - at), group + at);
+        }
+      };
+    }
+    group(call_, packed(), last);
+    if (!columns && x_.size() > 0) take_rows(call_, x_, last.first, last.count, groups_.values);
+  }
+
+  void unpack(const std::vector<Field>& columns, const Key* keys, int64_t n, int64_t group) const {
+    const int64_t width = columns.size(), size = x_.dtype.size;
+    Key column[kKeyBatch];
+    for (int64_t at = width - 1, below = 0; at >= 0; below += columns[at--].bits) {
+      const Field field = columns[at];
+      const Key mask = field.bits ? ~Key{0} >> (64 - field.bits) : 0;
+      for (int64_t i = 0; i < n; ++i) {  // `below` is 64 only where the mask is 0.
+        column[i] = field.low + ((keys[i] >> below % 64 & mask) << field.shift);
+      }
+      from_keys(x_.dtype, column, n, groups_.values + (group * width + at) * size, width * size);
+    }
+  }
+
   View packed() const { return View(reinterpret_cast<const char*>(keys_.data()), kKeyType, {n_}); }
 
   void read_column(int64_t offset, int64_t first, int64_t n, Key* to) const {
@@ -81,7 +137,7 @@ class RowGrouping {
     return splits;
   }
 
-  // Returns a field for each column that varies, the last column first.
+  // Returns a field for each column. That of a constant one has no bits.
   std::vector<Field> measure(Range window) const {
     const int64_t width = window.end - window.begin;
     const Parts parts(call_, n_, 8.0 * width);
@@ -97,12 +153,11 @@ class RowGrouping {
       }
     });
     std::vector<Field> fields;
-    for (int64_t i = width - 1; i >= 0; --i) {
+    for (int64_t i = 0; i < width; ++i) {
       Bounds& bounds = found[i];
       for (int64_t part = 1; part < parts.count(); ++part) bounds.add(found[part * width + i]);
-      if (const int bits = bit_width(bounds.largest_offset())) {
-        fields.push_back({row_.offset_of(window.begin + i), bounds.low, bounds.shift(), bits});
-      }
+      fields.push_back({row_.offset_of(window.begin + i), bounds.low, bounds.shift(),
+                        bit_width(bounds.largest_offset())});
     }
     return fields;
   }
@@ -141,7 +196,7 @@ class RowGrouping {
 
   void refine() {
     Groups groups;
-    groups.inverse = ids_ = wanted_.inverse ? wanted_.inverse : id_storage_.reserve(n_);
+    groups.inverse = ids_ = groups_.inverse ? groups_.inverse : id_storage_.reserve(n_);
     groups.wants_first = true;
     groups.allocate = [&](Groups& found) { found.first = first_.reserve(found.count); };
     group(call_, packed(), groups);
@@ -149,9 +204,10 @@ class RowGrouping {
   }
 
   Call& call_;
+  const View& x_;
   const View row_;
   const int64_t stride_, n_;
-  const Groups& wanted_;
+  Groups& groups_;
   Buffer<Key> keys_;
   // The groups so far. Before the first round, `ids_` is null and all rows are in one group.
   int64_t count_ = 1;
@@ -161,8 +217,6 @@ class RowGrouping {
 
 }  // namespace
 
-void group_rows(Call& call, const View& x, Groups& groups) {
-  RowGrouping(call, x, groups).run(groups);
-}
+void group_rows(Call& call, const View& x, Groups& groups) { RowGrouping(call, x, groups).run(); }
 
 }  // namespace phi

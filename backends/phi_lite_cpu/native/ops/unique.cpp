@@ -1,6 +1,4 @@
 // unique. The algorithms are in grouping/.
-#include "access/rows.hpp"
-#include "access/runs.hpp"
 #include "grouping/groups.hpp"
 #include "ops/ops.hpp"
 
@@ -44,49 +42,29 @@ void add_repeats(const Dims& stored, const Dims& shape, const Groups& groups) {
   }
 }
 
-void take_rows(Call& call, const View& x, const int64_t* positions, int64_t count, char* to) {
-  const Rows rows(call, x, 1, count, to);
-  const int64_t stride = rows.source().strides[0];
-  for_ranges(call, rows.work(kCacheLine), [&](Range range) {
-    int64_t offsets[kOffsetBatch];
-    for (int64_t at = range.begin; at < range.end; at += kOffsetBatch) {
-      const int64_t n = std::min(kOffsetBatch, range.end - at);
-      for (int64_t i = 0; i < n; ++i) offsets[i] = positions[at + i] * stride;
-      rows.take(offsets, n, to + at * rows.bytes());
-    }
-  });
-}
-
 void unique(Call& call, const View& x, std::optional<int64_t> axis, bool return_index,
             bool return_inverse, bool return_counts) {
   require(!axis || (*axis == 0 && x.rank() > 0), "axis must be None or 0.");
   const Dims places = axis ? Dims{x.shape[0]} : x.shape;
-  const bool has_rows = axis && x.shape.product(1, x.rank()) != 1;
   const int inverse_slot = 1 + return_index, counts_slot = inverse_slot + return_inverse;
-  char* values = nullptr;
-  Buffer<int64_t> first;
 
   Groups groups;
   if (return_inverse) groups.inverse = call.allocate_int64(inverse_slot, places);
-  groups.wants_first = return_index || has_rows;
+  groups.wants_first = return_index;
   groups.wants_counts = return_counts;
   groups.allocate = [&](Groups& groups) {
     Dims shape{groups.count};
     if (axis) shape.append(x.shape, 1, x.rank());
-    values = call.allocate(0, shape, x.dtype);
-    groups.values = has_rows ? nullptr : values;
-    groups.dtype = x.dtype;
+    groups.values = call.allocate(0, shape, x.dtype);
     if (return_index) groups.first = call.allocate_int64(1, {groups.count});
-    if (has_rows && !return_index) groups.first = first.reserve(groups.count);
     if (return_counts) groups.counts = call.allocate_int64(counts_slot, {groups.count});
   };
 
   if (places.product() == 0) return groups.set_count(0);
-  if (has_rows) {
-    group_rows(call, x, groups);
-    if (x.size() > 0) take_rows(call, x, groups.first, groups.count, values);
-    return;
-  }
+  if (axis && x.shape.product(1, x.rank()) != 1) return group_rows(call, x, groups);
+  groups.write_values = [&](int64_t group, const Key* keys, int64_t n) {
+    from_keys(x.dtype, keys, n, groups.values + group * x.dtype.size, x.dtype.size);
+  };
   // A broadcast input may be far larger than memory, and only an inverse needs all of it read.
   const View stored = return_inverse ? x : x.without_repeats(x.rank()), elements = stored.merged();
   group(call, elements, groups);
