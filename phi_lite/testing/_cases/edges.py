@@ -54,8 +54,8 @@ def _common(draw: Draw, make: Maker, rows: tuple[Shape, ...], ids: int) -> Itera
             yield _with(case, position, np.broadcast_to(value[:1], value.shape))
             yield _with(case, position, np.broadcast_to(value[..., :1], value.shape))
     for _ in range(RANDOM_CASES):
-        edges, *row = draw.shape(least_rank=2, most_rank=4)
-        yield draw.in_any_layout(make("random", edges, tuple(row), draw.pick([1, 4, 50])))
+        shape = draw.shape(least_rank=2, most_rank=4)
+        yield draw.in_any_layout(make("random", shape[0], shape[1:], draw.pick([1, 4, 50])))
     yield dataclasses.replace(make("threads", 20_011, (67,), 1009), threads=[3])
     for mode in "clip", "fill":
         yield dataclasses.replace(make("hidden sync", 9, (4,), mode=mode), may_wait=False)
@@ -108,7 +108,9 @@ def gather_reduce(draw: Draw) -> Iterator[Case]:
         attrs = {"mode": draw.pick(["raise", *MODES]), "reduce": draw.pick(_REDUCTIONS), **attrs}
         rank = attrs.pop("rank", draw.pick(range(min(len(row), 3) + 2)))
         weight = summands(draw, (edges, *row)[:rank]) if rank else None
-        sources, targets = (_index(draw, edges, nodes, attrs["mode"], wraps) for wraps in (1, 0))
+        sources, targets = (
+            _index(draw, edges, nodes, attrs["mode"], wraps) for wraps in (True, False)
+        )
         inputs = summands(draw, (nodes, *row)), sources, targets, weight
         return Case(kind, inputs, {"size": nodes, **attrs})
 

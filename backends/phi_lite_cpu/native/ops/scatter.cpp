@@ -8,6 +8,9 @@
 namespace phi {
 namespace {
 
+// 2 MiB of float64 sums. It changes the bits of a result, so it must follow from no setting.
+constexpr int64_t kLargestCheapTable = 1 << 18;
+
 // Divides each row of `sums` by the number of updates that it got. `counts` has room for each row.
 void divide_by_counts(const Scatter& scatter, const View& sums, int64_t* counts) {
   static constexpr int64_t kOne = 1;
@@ -45,8 +48,8 @@ void fold_updates(const Scatter& scatter, const View& target, bool is_unchecked,
   const int64_t batches = target.shape.product(0, scatter.index.batch_dims);
   if (scatter.limits_error() && updates / batches > kLongestSum) {
     // A small table of float64 sums costs less than counting the updates of each row.
-    const bool is_table_cheap = !has_long_rows && updates / 2 >= rows * length &&
-                                !exceeds_cache(target.size() * sizeof(double));
+    const bool is_table_cheap =
+        !has_long_rows && updates / 2 >= rows * length && target.size() <= kLargestCheapTable;
     is_long = is_table_cheap || may_have_long_sums(scatter);
     is_unchecked = false;
   }
