@@ -75,12 +75,42 @@ def test_blocks_of_a_row_that_threads_share_by_parts():
     assert_array_equal(found, [x[0], 6_499 * x[0] + 6_500 * x[1]])
 
 
-@pytest.mark.parametrize("descent", [255, 256, 4095, 4096, 8192])
+@pytest.mark.parametrize("descent", [255, 256, 16_383, 16_384, 32_768])
 def test_one_step_down_in_sorted_targets_is_noticed(descent):
-    targets = np.r_[np.arange(descent), np.arange(9_000 - descent)] // 3
-    x, sources = np.arange(9_000.0), np.arange(9_000)
-    found = on_any_threads(phi.gather_reduce, x, sources, targets, size=3_000)
-    assert_array_equal(found, np.bincount(targets, x, 3_000))
+    targets = np.r_[np.arange(descent), np.arange(60_000 - descent)] // 3
+    x, sources = np.arange(60_000.0), np.arange(60_000)
+    found = on_any_threads(phi.gather_reduce, x, sources, targets, size=20_000)
+    assert_array_equal(found, np.bincount(targets, x, 20_000))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 1_000, 70_000, 2**20])
+@pytest.mark.parametrize("hot", [0, 0.3, 0.99])
+def test_a_sort_of_several_chunks_keeps_the_order_of_each_target(size, hot):
+    rng = np.random.default_rng(0)
+    targets = np.where(rng.random(70_001) < hot, size // 2, rng.integers(-1, size + 1, 70_001))
+    targets[:20_000].sort()
+    x, sources = rng.standard_normal(100, "float32"), rng.integers(100, size=70_001)
+    found = on_any_threads(phi.gather_reduce, x, sources, targets, size=size, mode="fill")
+    order = np.argsort(targets, kind="stable")
+    kept = order[(targets[order] >= 0) & (targets[order] < size)]
+    assert_array_equal(found, phi.gather_reduce(x, sources[kept], targets[kept], size=size))
+    assert_allclose(found, np.bincount(targets[kept], x[sources[kept]], size), 1e-4, 1e-2)
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip", "fill"])
+def test_dot_products_of_long_rows_that_are_sorted_first(isa, mode):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (2, 50, 2, 40)).astype("float32")
+    a_index, b_index = rng.integers(-50, 50, (2, 3_000))
+    b_index[7] = a_index[2_900] = 50
+    if mode == "raise":
+        with small_inputs_as_large(), pytest.raises(phi.OutOfRangeError, match=r"a_index\[2900\]"):
+            phi.gather_dot(a, a_index, b, b_index)
+        b_index[7] = a_index[2_900] = 0
+    last = mode == "clip"  # Row 50 stands for what the mode gives.
+    rows = [np.r_[t, t[-1:] * last][i + 50 * (i < 0)] for t, i in ((a, a_index), (b, b_index))]
+    found = on_any_threads(phi.gather_dot, a, a_index, b, b_index, mode=mode)
+    assert_array_equal(found, (rows[0] * rows[1]).sum(-1))
 
 
 @pytest.mark.parametrize("is_sorted", [False, True])

@@ -1,28 +1,17 @@
 #include "ops/edges.hpp"
 
 #include "access/copy.hpp"
-#include "ops/hits.hpp"
 
 namespace phi {
 namespace {
 
 constexpr int64_t kPadding = kLongestSum + 1;
 
-// Returns whether all values are from 0 to `size` - 1. The copy is what is checked, since another
-// thread may change the original.
-template <class Integer>
-bool copy_in_range(const char* from, int64_t n, uint64_t size, int64_t* to) {
-  for (int64_t i = 0; i < n; ++i) to[i] = load<Integer>(from + i * sizeof(Integer));
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  uint64_t signs = 0;
-  for (int64_t i = 0; i < n; ++i) signs |= to[i] | (size - 1 - to[i]);
-  return signs >> 63 == 0;
-}
-
-// How far ahead to prefetch rows that are read in any order.
+// How far ahead to prefetch rows that are read in any order. On an AMD EPYC, half the distance took
+// up to a fifth longer, and twice the distance gained little.
 int64_t edges_ahead(int64_t rows, int64_t row_bytes) {
   if (!exceeds_cache(2 * rows * row_bytes)) return 0;
-  return std::clamp<int64_t>(8192 / row_bytes, 16, 64);
+  return std::clamp<int64_t>(16384 / row_bytes, 32, kLongestSum);
 }
 
 }  // namespace
@@ -44,16 +33,21 @@ void EdgeIndex::throw_if_bad() const {
   axis_.reword_errors(index_, [&] { indexer_.throw_if_bad(); });
 }
 
-const int64_t* EdgeIndex::Batch::read(int64_t first, int64_t n) {
-  int64_t* rows = resolver_.offsets;
+bool EdgeIndex::Cursor::read(int64_t first, int64_t n, int64_t* rows) {
   if (const auto& plain = index_.plain_) {
-    const auto copy = plain->element_size == 4 ? copy_in_range<int32_t> : copy_in_range<int64_t>;
-    if (copy(plain->data + first * plain->element_size, n, index_.size, rows)) return rows;
+    const int size = plain->element_size;
+    if (index_.call_.isa.copy_index(plain->data + first * size, size, n, index_.size, rows)) {
+      return true;
+    }
   }
-  if (index_.size == 0 && index_.mode != Mode::kFill) return nullptr;
-  if (!resolver_.resolve(first, n, first + n)) return nullptr;
-  for (int64_t i = 0; i < resolver_.n_skipped; ++i) rows[resolver_.skipped[i]] = index_.size;
-  return rows;
+  if (index_.size == 0 && index_.mode != Mode::kFill) return false;
+  for (int64_t at = 0; at < n; at += kOffsetBatch) {
+    const int64_t step = std::min(kOffsetBatch, n - at);
+    if (!resolver_.resolve(first + at, step, first + n)) return false;
+    std::copy_n(resolver_.offsets, step, rows + at);
+    for (int64_t i = 0; i < resolver_.n_skipped; ++i) rows[at + resolver_.skipped[i]] = index_.size;
+  }
+  return true;
 }
 
 SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool is_numbered,
@@ -72,14 +66,12 @@ SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool i
   require_within_memory(16.0 * count);
   const int64_t length = count + kPadding;
   uint64_t *const listed = storage_.reserve((is_packed ? 2 : 3) * length), *spare = listed + length;
-  uint64_t* const apart = is_packed ? nullptr : spare + length;
-  was_sorted = list(call, from, targets, listed, apart);
-  uint64_t* sorted = listed;
-  if (!was_sorted) {
-    const int bits = bit_width(targets.size - (targets.mode != Mode::kFill));
-    sorted = radix_sort(call, listed, spare, count, target_shift, bits);
-    if (sorted == spare) spare = listed;
-  }
+  int64_t* const apart = is_packed ? nullptr : reinterpret_cast<int64_t*>(spare + length);
+  const int bits = bit_width(targets.size - (targets.mode != Mode::kFill && targets.size > 0));
+  BucketSort sort(listed, spare, count, target_shift, bits);
+  was_sorted = list(call, from, targets, listed, apart, sort);
+  uint64_t* const sorted = was_sorted ? listed : sort.finish(call);
+  if (sorted == spare) spare = listed;
   std::fill_n(sorted + count, kPadding, ~uint64_t{0});
   sources = words = sorted;
   if (apart) {
@@ -96,37 +88,37 @@ SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool i
   }
 }
 
-// Writes the word of each edge, and returns whether they are sorted.
+// Writes the word of each edge, and returns whether they are sorted. Once it is known that they are
+// not, it begins to sort them.
 bool SortedEdges::list(Call& call, EdgeIndex* from, EdgeIndex& targets, uint64_t* to,
-                       uint64_t* apart) const {
-  static constexpr int64_t kZeros[kOffsetBatch] = {};
+                       int64_t* apart, BucketSort& sort) const {
+  constexpr int64_t kChunk = BucketSort::kChunk;
   std::atomic<bool> descends{false};
-  in_parallel(call, {count, 24.0 * count, kTile}, [&](Ranges& ranges) {
-    EdgeIndex::Batch target_batch(targets), source_batch(from ? *from : targets);
-    const int high = target_shift, low = edge_shift;
-    const uint64_t step = uint64_t{edge_mask != 0} << low;
-    int64_t signs = 0;
+  in_parallel(call, {ceil_div(count, kChunk), 24.0 * count}, [&](Ranges& ranges) {
+    EdgeIndex::Cursor target_cursor(targets), source_cursor(from ? *from : targets);
+    alignas(kCacheLine) int64_t source[kOffsetBatch] = {}, target[kOffsetBatch];
     for (Range range; ranges.next(range);) {
-      for (int64_t at = range.begin, last = 0; at < range.end; at += kOffsetBatch) {
-        const int64_t n = std::min(kOffsetBatch, range.end - at);
-        const int64_t* source = from ? source_batch.read(at, n) : kZeros;
-        const int64_t* target = target_batch.read(at, n);
-        if (!source || !target) continue;
-        if (apart) std::copy_n(std::exchange(source, kZeros), n, apart + at);
-        uint64_t number = at * step;
-        for (int64_t i = 0; i < n; ++i, number += step) {
-          to[at + i] = target[i] << high | number | source[i];
+      for (int64_t chunk = range.begin; chunk < range.end; ++chunk) {
+        const int64_t end = std::min(count, (chunk + 1) * kChunk);
+        bool is_valid = true, rises = !descends;
+        for (int64_t at = chunk * kChunk, last = 0; at < end; at += kOffsetBatch) {
+          const int64_t n = std::min(kOffsetBatch, end - at);
+          // A bad source is reported first, wherever it is. So all sources are read.
+          if (from) is_valid &= source_cursor.read(at, n, apart ? apart + at : source);
+          is_valid = is_valid && target_cursor.read(at, n, target);
+          if (!is_valid) continue;
+          rises &= call.isa.pack_edges(*this, at, n, source, target, to + at);
+          rises &= target[0] >= std::exchange(last, target[n - 1]);
         }
-        if (signs < 0) continue;
-        signs |= target[0] - std::exchange(last, target[n - 1]);
-        for (int64_t i = 1; i < n; ++i) signs |= target[i] - target[i - 1];
+        if (rises || !is_valid) continue;
+        descends = true;
+        sort.split(chunk, range.begin);
       }
     }
-    if (signs < 0) descends = true;
   });
   if (from) from->throw_if_bad();
   targets.throw_if_bad();
-  for (int64_t at = kTile; at < count && !descends; at += kTile) {
+  for (int64_t at = kChunk; at < count && !descends; at += kChunk) {
     if (to[at] >> target_shift < to[at - 1] >> target_shift) return false;
   }
   return !descends;

@@ -1,6 +1,7 @@
 // What gather_reduce, gather_dot and segment_softmax share.
 #pragma once
 
+#include "ops/bucket_sort.hpp"
 #include "ops/scatter.hpp"
 
 namespace phi {
@@ -15,14 +16,13 @@ class EdgeIndex {
   void check() const { axis_.check(call_); }
   void throw_if_bad() const;
 
-  // One thread's batch of row numbers. Each value is read once.
-  class Batch {
+  // One thread's view of the row numbers. Each value is read once.
+  class Cursor {
    public:
-    explicit Batch(EdgeIndex& index) : index_(index), resolver_(index.indexer_, false) {}
+    explicit Cursor(EdgeIndex& index) : index_(index), resolver_(index.indexer_, false) {}
 
-    // Reads `n` values, at most kOffsetBatch. One that Mode::kFill skips becomes `size`. Returns
-    // null if `throw_if_bad` will throw.
-    const int64_t* read(int64_t first, int64_t n);
+    // A value that Mode::kFill skips becomes `size`. Returns false if `throw_if_bad` will throw.
+    bool read(int64_t first, int64_t n, int64_t* rows);
 
    private:
     EdgeIndex& index_;
@@ -74,8 +74,8 @@ class SortedEdges : public EdgeList {
   bool was_sorted;
 
  private:
-  bool list(Call& call, EdgeIndex* sources, EdgeIndex& targets, uint64_t* to,
-            uint64_t* apart) const;
+  bool list(Call& call, EdgeIndex* sources, EdgeIndex& targets, uint64_t* to, int64_t* apart,
+            BucketSort& sort) const;
 
   Buffer<uint64_t> storage_;
 };
@@ -104,6 +104,9 @@ class NodeRows : public RowTable {
 
 // The rows of an input that has one for each edge, with any strides.
 RowTable edge_rows(const View& data, const SortedEdges& edges);
+
+// The `bytes` of a Work for an edge that reads this much. From the cache it takes half the time.
+inline double traffic(const RowTable& rows, double bytes) { return rows.ahead ? bytes : bytes / 2; }
 
 // Calls `body(part, items)` for ranges that cover `count` items in each of `parts` parts of a row.
 template <class Body>

@@ -11,7 +11,7 @@ namespace {
 // Threads share a wider row by parts of this many vectors.
 constexpr int64_t kPartVectors = 32 * kMostVectors;
 // All tiles of this many targets are folded together, while their edges are in the cache.
-constexpr int64_t kTargetsAtOnce = 32;
+constexpr int64_t kTargetsAtOnce = 16;
 
 // `Real` is the type that the loops compute in.
 template <class Real>
@@ -30,7 +30,7 @@ class Folder {
 
   void run(int64_t size) {
     const int64_t parts = ceil_div(columns_.count, kPartVectors), blocks = edges_.blocks.size();
-    const double edge_bytes = fold_.out_stride + kCacheLine;
+    const double edge_bytes = traffic(fold_.x, fold_.out_stride + kCacheLine);
     for_parts(call_, parts, blocks, blocks * edges_.block_size * edge_bytes,
               [&](int64_t part, Range range) {
                 for (int64_t i = range.begin; i < range.end; ++i)

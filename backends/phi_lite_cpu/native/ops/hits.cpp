@@ -39,19 +39,6 @@ int64_t list_hits(const Scatter& scatter, int shift, uint64_t* hits) {
   return count;
 }
 
-// Calls `body(hit)` for each hit of a range. Loads come in groups, so that they do not wait for the
-// addresses of the stores between them.
-template <class Body>
-PHI_INLINE void for_hits(const uint64_t* hits, int64_t at, int64_t end, Body body) {
-  constexpr int kGroup = 8;
-  for (; at + kGroup <= end; at += kGroup) {
-    uint64_t group[kGroup];
-    for (int i = 0; i < kGroup; ++i) group[i] = load_now<uint64_t>(hits + at + i);
-    for (int i = 0; i < kGroup; ++i) body(group[i]);
-  }
-  for (; at < end; ++at) body(hits[at]);
-}
-
 // One pass of a radix sort. Each thread counts and then moves an equal part of the hits, so skewed
 // keys do not unbalance them.
 void sort_by_digit(Call& call, const uint64_t* from, int64_t n, int shift, int bits, uint64_t* to) {

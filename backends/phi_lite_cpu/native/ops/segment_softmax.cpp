@@ -150,7 +150,7 @@ void segment_softmax(Call& call, const View& values, const View& ids, int64_t si
   const int64_t kept = edges.first_of(size), skipped = edges.count - kept;
   for_ranges(call, {skipped, 1.0 * skipped * (softmax.out_stride + kCacheLine)}, [&](Range range) {
     for (int64_t at = kept + range.begin; at < kept + range.end; ++at) {
-      std::memset(out + edges.edge(at) * softmax.out_stride, 0, softmax.out_stride);
+      std::memset(softmax.result(edges.edge(at)), 0, softmax.out_stride);
     }
   });
   if (values.dtype.size == 8) return Normaliser<double>(softmax, edges, columns).run(call, kept);

@@ -73,10 +73,15 @@ struct Dots {
   int64_t heads, length;
 };
 
-using DotLoop = void (*)(const Dots& dots, const int64_t* a_rows, const int64_t* b_rows, int64_t n,
-                         char* out);
+// The results of edge i go to row `places[i]` of `out`, or to row i if `places` is null.
+using DotLoop = void (*)(const Dots& dots, const int64_t* a_rows, const int64_t* b_rows,
+                         const int64_t* places, int64_t n, char* out);
 
 struct Softmax {
+  PHI_INLINE char* result(uint64_t edge) const {
+    return reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(out) + edge * out_stride);
+  }
+
   EdgeList edges;
   RowTable values;
   char* out;

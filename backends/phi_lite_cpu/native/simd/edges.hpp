@@ -7,17 +7,44 @@
 namespace phi {
 namespace {
 
+// Into the second level of the cache, as more is fetched ahead than the first one holds. The
+// address need not exist.
+PHI_INLINE void prefetch_at(const char* start, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(start) + offset), 0, 2);
+}
+
+// The copy is what is checked, since another thread may change the original.
+inline bool copy_index(const char* __restrict from, int size, int64_t n, uint64_t limit,
+                       int64_t* to) {
+  for (int64_t at = 0; at < n * size; at += 64) prefetch_at(from, at + 4096);
+  if (size == 4) {
+    for (int64_t i = 0; i < n; ++i) to[i] = load<int32_t>(from + 4 * i);
+  } else {
+    std::memcpy(to, from, 8 * n);
+  }
+  asm volatile("" ::: "memory");
+  uint64_t signs = 0;
+  for (int64_t i = 0; i < n; ++i) signs |= to[i] | (limit - 1 - to[i]);
+  return signs >> 63 == 0;
+}
+
+inline bool pack_edges(const EdgeList& layout, int64_t first, int64_t n, const int64_t* sources,
+                       const int64_t* targets, uint64_t* __restrict to) {
+  const int shift = layout.target_shift;
+  const uint64_t step = uint64_t{layout.edge_mask != 0} << layout.edge_shift;
+  uint64_t number = first * step;
+  for (int64_t i = 0; i < n; ++i, number += step) to[i] = targets[i] << shift | number | sources[i];
+  int64_t signs = 0;
+  for (int64_t i = 1; i < n; ++i) signs |= targets[i] - targets[i - 1];
+  return signs >= 0;
+}
+
 template <class L, int K, int64_t Column::* Offset>
 PHI_INLINE void prefetch_tile(const char* row, const Column* tile) {
   constexpr int kBytes = L::kCount * L::kSize;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(row);
 #pragma GCC unroll 8
-  for (int k = 0; k < K; k += 64 / kBytes) {
-    __builtin_prefetch(reinterpret_cast<const char*>(start + tile[k].*Offset));
-  }
-  if constexpr (K * L::kCount > 1) {
-    __builtin_prefetch(reinterpret_cast<const char*>(start + tile[K - 1].*Offset + kBytes - 1));
-  }
+  for (int k = 0; k < K; k += 64 / kBytes) prefetch_at(row, tile[k].*Offset);
+  if constexpr (K * L::kCount > 1) prefetch_at(row, tile[K - 1].*Offset + kBytes - 1);
 }
 
 // A minimum is the negated maximum of the negated values.
@@ -85,7 +112,6 @@ int64_t fold_tile(const Fold& shared, const Column* columns, int64_t target, int
   return target;
 }
 
-// Each loop adds to the time of a build, so only the widest vectors get the longest tiles.
 template <class L, int K>
 FoldLoop choose_fold(int vectors, Weights weights, bool adds) {
   if constexpr (K > 1) {
@@ -105,29 +131,31 @@ void write_vector(const void* vector, char* to) {
   L::write(to, load_vector<typename L::V>(vector));
 }
 
-PHI_INLINE void prefetch_row(const RowTable& table, const int64_t* rows, int64_t i, int64_t bytes) {
-  const char* row = table.address(rows[i]);
-  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(row + at);
-  __builtin_prefetch(row + bytes - 1);
+PHI_INLINE void prefetch_row(const char* row, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += 64) prefetch_at(row, at);
+  prefetch_at(row, bytes - 1);
 }
 
 // The last vector ends with the row, and `is_new` has the lanes that no other one covers.
 template <class L, class Mask>
-PHI_INLINE typename L::Real dot(const char* a, const char* b, int64_t bytes, Mask is_new) {
+PHI_INLINE typename L::Real dot(const char* a, const char* b, int64_t vectors, int64_t bytes,
+                                Mask is_new) {
   using V = typename L::V;
   constexpr int kBytes = L::kCount * L::kSize;
-  const int64_t last = bytes - kBytes;
-  V sums = is_new ? L::read(a + last) * L::read(b + last) : V{};
-  for (int64_t at = 0; at < last; at += kBytes) sums += L::read(a + at) * L::read(b + at);
+  V sums = is_new ? L::read(a + bytes - kBytes) * L::read(b + bytes - kBytes) : V{};
+  for (int64_t k = 0; k < vectors - 1; ++k)
+    sums += L::read(a + k * kBytes) * L::read(b + k * kBytes);
   return L::sum(sums) + 0;  // A sum is never -0.
 }
 
-template <class L>
-void dot_rows(const Dots& shared, const int64_t* a_rows, const int64_t* b_rows, int64_t n,
-              char* out) {
+// `K` is the number of vectors in a head, or 0 for any.
+template <class L, int K>
+void dot_rows(const Dots& shared, const int64_t* a_rows, const int64_t* b_rows,
+              const int64_t* places, int64_t n, char* out) {
   using Real = typename L::Real;
-  constexpr int64_t kBytes = L::kCount * L::kSize, kPiece = 96 * kBytes;  // Within kLongestSum.
+  constexpr int64_t kMost = 96, kPiece = kMost * L::kCount * L::kSize;  // Within kLongestSum.
   const Dots dots = shared;
+  const int64_t vectors = K ? K : (dots.length + L::kCount - 1) / L::kCount;
   const int64_t bytes = dots.length * L::kSize, row_bytes = bytes * dots.heads;
   const int64_t fetched = row_bytes < 1024 ? row_bytes : 1024;
   const int64_t ahead = dots.a.ahead > dots.b.ahead ? dots.a.ahead : dots.b.ahead;
@@ -136,24 +164,35 @@ void dot_rows(const Dots& shared, const int64_t* a_rows, const int64_t* b_rows, 
   const auto lane = load_vector<typename L::V>(numbers);
   const auto is_new = lane >= L::all(-dots.length & (L::kCount - 1)), all = lane >= L::all(0);
   for (int64_t i = -ahead; i < n; ++i) {
-    if (i + ahead < n) {
-      if (dots.a.ahead) prefetch_row(dots.a, a_rows, i + ahead, fetched);
-      if (dots.b.ahead) prefetch_row(dots.b, b_rows, i + ahead, fetched);
+    if (ahead && i + ahead < n) {
+      if (dots.a.ahead) prefetch_row(dots.a.address(a_rows[i + ahead]), fetched);
+      if (dots.b.ahead) prefetch_row(dots.b.address(b_rows[i + ahead]), fetched);
+      if (places) prefetch_at(out, places[i + ahead] * dots.heads * L::kSize);
     }
     if (i < 0) continue;
     const char *a = dots.a.row(a_rows[i]), *b = dots.b.row(b_rows[i]);
-    for (int64_t head = 0; head < dots.heads; ++head, a += bytes, b += bytes, out += L::kSize) {
-      if (bytes < kPiece + kBytes) {
-        L::One::write(out, dot<L>(a, b, bytes, is_new));
+    char* to = out + (places ? places[i] : i) * dots.heads * L::kSize;
+    for (int64_t head = 0; head < dots.heads; ++head, a += bytes, b += bytes, to += L::kSize) {
+      if (vectors <= kMost + 1) {
+        L::One::write(to, dot<L>(a, b, vectors, bytes, is_new));
         continue;
       }
       double total = 0;
-      int64_t at = 0;
-      for (; at + kPiece + kBytes <= bytes; at += kPiece)
-        total += dot<L>(a + at, b + at, kPiece, all);
-      L::One::write(out, total + dot<L>(a + at, b + at, bytes - at, is_new));
+      int64_t at = 0, left = vectors;
+      for (; left > kMost + 1; left -= kMost, at += kPiece) {
+        total += dot<L>(a + at, b + at, kMost, kPiece, all);
+      }
+      L::One::write(to, total + dot<L>(a + at, b + at, left, bytes - at, is_new));
     }
   }
+}
+
+template <class L>
+PHI_INLINE void prefetch_edge(const Softmax& softmax, Column column, int64_t at) {
+  if (!softmax.values.ahead) return;
+  const uint64_t later = softmax.edges.edge(at + softmax.values.ahead);
+  prefetch_tile<L, 1, &Column::in_edge>(softmax.values.address(later), &column);
+  prefetch_tile<L, 1, &Column::in_row>(softmax.result(later), &column);
 }
 
 // Reads the edges from `at` on that are below `limit` and `end`, and returns how many there are.
@@ -165,11 +204,7 @@ PHI_INLINE int64_t exponentials(const Softmax& softmax, Column column, int64_t a
   most = L::all(sizeof(typename L::Real) == 4 ? -__FLT_MAX__ : -__DBL_MAX__);
   int64_t n = 0;
   for (; edges.words[at] < limit && at < end; ++at, ++n) {
-    if (softmax.values.ahead) {
-      const uint64_t later = edges.edge(at + softmax.values.ahead);
-      __builtin_prefetch(softmax.values.address(later) + column.in_edge);
-      __builtin_prefetch(softmax.out + later * softmax.out_stride + column.in_row, 1);
-    }
+    prefetch_edge<L>(softmax, column, at);
     const V value = terms[n] = L::read(softmax.values.address(edges.edge(at)) + column.in_edge);
     most = value > most ? value : most;
   }
@@ -188,7 +223,7 @@ int64_t softmax_segments(const Softmax& shared, Column column, int64_t at, int64
     if (edges.words[at + kLongestSum] < limit) break;
     const int64_t n = exponentials<L>(softmax, column, at, end, limit, terms, most, sum);
     for (int64_t i = 0; i < n; ++i, ++at) {
-      L::write(softmax.out + edges.edge(at) * softmax.out_stride + column.in_row, terms[i] / sum);
+      L::write(softmax.result(edges.edge(at)) + column.in_row, terms[i] / sum);
     }
   }
   return at;
@@ -208,10 +243,10 @@ void softmax_write(const Softmax& shared, Column column, int64_t at, int64_t end
   typename L::V moments[2];
   std::memcpy(moments, from, sizeof moments);
   for (; at < end; ++at) {
+    prefetch_edge<L>(softmax, column, at);
     const uint64_t edge = softmax.edges.edge(at);
     const auto value = L::read(softmax.values.address(edge) + column.in_edge);
-    L::write(softmax.out + edge * softmax.out_stride + column.in_row,
-             L::exp(value - moments[0]) / moments[1]);
+    L::write(softmax.result(edge) + column.in_row, L::exp(value - moments[0]) / moments[1]);
   }
 }
 
@@ -219,14 +254,20 @@ template <class Layer, class Format, int Bytes = Layer::kVectorBytes>
 EdgeLoops edge_loops_as(int64_t length) {
   constexpr int kReal = sizeof(typename Lanes<Layer, Format, 1>::Real);
   constexpr int kLanes = Bytes < 16 ? 1 : Bytes / kReal;
+  // Each loop adds to the time of a build, so only the widest vectors get the longest tiles.
   constexpr int kVectors = Bytes == Layer::kVectorBytes ? kMostVectors : kMostVectors / 2;
   if constexpr (kLanes > 1) {
     if (length < kLanes) return edge_loops_as<Layer, Format, Bytes / 2>(length);
   }
   using L = Lanes<Layer, Format, kLanes>;
-  return {
-      kLanes,          kVectors,    choose_fold<L, kVectors>,
-      write_vector<L>, dot_rows<L>, {softmax_segments<L>, softmax_measure<L>, softmax_write<L>}};
+  return {kLanes,
+          kVectors,
+          choose_fold<L, kVectors>,
+          write_vector<L>,
+          length == kLanes       ? dot_rows<L, 1>
+          : length <= 2 * kLanes ? dot_rows<L, 2>
+                                 : dot_rows<L, 0>,
+          {softmax_segments<L>, softmax_measure<L>, softmax_write<L>}};
 }
 
 template <class Layer>

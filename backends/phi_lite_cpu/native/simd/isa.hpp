@@ -53,6 +53,11 @@ struct Isa {
                        int64_t room);
   // Copies cache lines to an aligned `to`, around the caches where the CPU can.
   void (*stream_lines)(const char* from, int64_t lines, char* to);
+  // Copies integers of `size` bytes, and returns whether all are from 0 to `limit` - 1.
+  bool (*copy_index)(const char* from, int size, int64_t n, uint64_t limit, int64_t* to);
+  // Writes the words of `n` edges, numbered from `first` on. Returns whether they are sorted.
+  bool (*pack_edges)(const EdgeList& layout, int64_t first, int64_t n, const int64_t* sources,
+                     const int64_t* targets, uint64_t* to);
   // For real floats, with the widest vectors that fit in `length` elements.
   EdgeLoops (*edge_loops)(DType dtype, int64_t length);
 };

@@ -235,6 +235,8 @@ constexpr Isa kIsaOf = {Layer::kName,
                         count_rows<Layer>,
                         positions<Layer>,
                         stream_lines<Layer>,
+                        copy_index,
+                        pack_edges,
                         edge_loops<Layer>};
 
 }  // namespace
