@@ -1,11 +1,85 @@
-"""Waits for an import. It is outside the package, so that waiting imports nothing else of ours."""
+"""What runs before PyTorch is imported: `start`, which phi_lite.pth calls, and `when_imported`.
 
+This is outside the package, since importing that would import NumPy, before the program has set
+variables such as OPENBLAS_NUM_THREADS.
+"""
+
+import atexit
+import importlib
+import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 
+VARIABLE = "PHI_LITE_ACCELERATE"
+#: Under `--report`: the id of the command's process, a colon, and the folder of the counters.
+REPORT_VARIABLE = "_PHI_LITE_REPORT"
+#: The file in that folder on which the command holds a lock. See phi_lite/_cli/reporter.py.
+LOCK_NAME = "command.lock"
+_ON, _OFF = ("1", "true", "on"), ("", "0", "false", "off")
+_AUTOMATIC = "phi_lite._torch.aten.automatic"
+_is_started = False
 #: By module, the callbacks that wait for it, each under a key of its own.
 _waiting: dict[str, dict[object, Callable[[], object]]] = {}
+
+
+def start() -> None:
+    """Have `accelerate` start when PyTorch is imported, if PHI_LITE_ACCELERATE says so."""
+    global _is_started
+    if _is_started:  # Python reads the .pth files of a virtual environment twice
+        return
+    _is_started = True
+    if problem := setting_problem():
+        print(f"phi-lite: {VARIABLE}: {problem}", file=sys.stderr)
+    if os.environ[VARIABLE].strip().lower() in _ON:
+        when_torch_is_ready(lambda: importlib.import_module(_AUTOMATIC).start())
+        command, _, folder = os.environ.get(REPORT_VARIABLE, "").partition(":")
+        if command == str(os.getpid()):
+            atexit.register(_wait_for_report, os.getpid(), os.path.join(folder, LOCK_NAME))
+
+
+def setting_problem() -> str | None:
+    if (value := os.environ[VARIABLE]).strip().lower() in _ON + _OFF:
+        return None
+    return f"{value!r} is neither 1 nor 0, so accelerate is off."
+
+
+def report_folder() -> str:
+    return os.environ.get(REPORT_VARIABLE, "").partition(":")[2]
+
+
+def _wait_for_report(command: int, lock: str) -> None:
+    """Have the report printed before this process ends, and so before the shell's next prompt."""
+    if os.getpid() != command:
+        return
+    try:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        open(lock, "rb").close()  # closing any descriptor of a file releases a POSIX lock
+    except (OSError, ValueError):  # the report then follows the exit
+        return
+    deadline = time.monotonic() + 5  # the reporter may have been killed
+    while os.path.exists(lock) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def when_torch_is_ready(callback: Callable[[], object]) -> Callable[[], object]:
+    """Do what `when_imported` does for PyTorch, but also let our own imports finish first.
+
+    It may be one of our modules that imports PyTorch, and `accelerate` would find that half done.
+    """
+    withdrawals: list[Callable[[], object]] = []
+
+    def attempt() -> None:
+        unfinished = (name for name in [*sys.modules] if name.startswith("phi_lite"))
+        if name := next(filter(_is_being_imported, unfinished), None):
+            withdrawals.append(when_imported(name, attempt))
+        else:
+            callback()
+
+    withdrawals.append(when_imported("torch", attempt))
+    return lambda: [withdraw() for withdraw in withdrawals]
 
 
 def when_imported(module_name: str, callback: Callable[[], object]) -> Callable[[], object]:
@@ -20,11 +94,15 @@ def when_imported(module_name: str, callback: Callable[[], object]) -> Callable[
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     if (module := sys.modules.get(module_name)) is not None:
-        if module.__spec__ is not None and getattr(module.__spec__, "_initializing", False):
+        if _is_being_imported(module_name) and module.__spec__ is not None:
             _watch(module.__spec__)
-        else:
+        if not _is_being_imported(module_name):  # another thread may have finished it meanwhile
             _call_back(module_name)
     return lambda: callbacks.pop(key, None)
+
+
+def _is_being_imported(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
 
 
 class _Finder:

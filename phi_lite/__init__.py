@@ -34,6 +34,8 @@ from phi_lite_registry.trace.events import Event
 from phi_lite_registry.trace.tracing import Trace, trace
 from phi_lite_registry.tuning.session import Tuning, tune
 
+from ._ipython import load_ipython_extension as load_ipython_extension
+from ._ipython import unload_ipython_extension as unload_ipython_extension
 from ._ops.edges import gather_dot, gather_reduce, segment_softmax
 from ._ops.entry import public_run as run
 from ._ops.gather import gather_nd, scatter_nd

@@ -28,6 +28,7 @@ import torch
 x = torch.arange(2**20)
 print(x[x % 2 == 1][:3].tolist())
 """
+IS_ON = "import torch; print('phi_lite' in torch._C._dispatch_dump('aten::nonzero'))"
 
 
 def call(*command, cwd, **env):
@@ -41,7 +42,7 @@ def succeed(*command, cwd, **env):
     return done
 
 
-def assert_accelerates(python, folder):
+def assert_accelerates_and_uninstalls(python, folder):
     """Borrow this environment's PyTorch, which may be gigabytes to install."""
     torch = importlib.util.find_spec("torch")
     if torch is None:
@@ -51,7 +52,13 @@ def assert_accelerates(python, folder):
     (folder / "job.py").write_text(PROGRAM)
     done = succeed(python.with_name("phi-lite"), "accelerate", "--report", "job.py", cwd=folder)
     assert done.stdout == "[1, 3, 5]\n"
-    assert re.search(r"aten::index.Tensor +1 +0", done.stderr), done.stderr
+    assert re.search(r"aten::index.Tensor +1 +\S+ m?s +0", done.stderr), done.stderr
+    assert succeed(python, "-c", IS_ON, cwd=folder, PHI_LITE_ACCELERATE="1").stdout == "True\n"
+
+    (packages / "borrowed.pth").unlink()
+    succeed(python, "-m", "pip", "uninstall", "--yes", "phi-lite", cwd=folder)
+    assert [*python.parents[1].rglob("*phi[_-]lite*")] == []
+    assert succeed(python, "-c", "pass", cwd=folder, PHI_LITE_ACCELERATE="1").stderr == ""
 
 
 @pytest.fixture
@@ -77,7 +84,7 @@ def test_a_wheel_built_from_the_sdist(sdist, python, tmp_path):
     succeed(python, "-m", "pip", "install", wheel, "numpy==2.0.*", cwd=tmp_path)
     assert succeed(python, "-c", PROBE, cwd=tmp_path).stdout == NATIVE
     assert "where_index" in succeed(python.with_name("phi-lite"), "list", cwd=tmp_path).stdout
-    assert_accelerates(python, tmp_path)
+    assert_accelerates_and_uninstalls(python, tmp_path)
 
 
 def test_from_git(python, tmp_path):
@@ -85,7 +92,7 @@ def test_from_git(python, tmp_path):
         pytest.skip("this is not a git checkout")
     succeed(python, "-m", "pip", "install", f"git+{ROOT.as_uri()}", cwd=tmp_path)
     assert succeed(python, "-c", PROBE, cwd=tmp_path).stdout == NATIVE
-    assert_accelerates(python, tmp_path)
+    assert_accelerates_and_uninstalls(python, tmp_path)
 
 
 def test_with_no_compiler_the_reference_kernels_serve(sdist, python, tmp_path):

@@ -12,6 +12,7 @@ from support.processes import run_python
 from support.toy import ToyBackend
 
 import phi_lite as phi
+import phi_lite_startup
 from phi_lite._cli import command_parsers, main
 
 MODULES = "phi_lite", "phi_lite.testing", "phi_lite_xpu", "phi_lite_xpu.xdnn"
@@ -78,6 +79,7 @@ def command_lines(capsys):
 
 
 def variable_lines():
+    yield phi_lite_startup.VARIABLE
     for package in map(importlib.import_module, (*PACKAGES, "phi_lite_xpu")):
         for file in Path(package.__file__).parent.rglob("*.py"):
             yield from re.findall(r'"(PHI_LITE_[A-Z_]+)"', file.read_text())
@@ -104,7 +106,8 @@ def test_nothing_public_hides_outside_all():
     for name in "phi_lite", "phi_lite.testing":
         module = importlib.import_module(name)
         visible = {name for name in vars(module) if not name.startswith("_")}
-        assert visible - {"testing"} == set(module.__all__)
+        hooks = {"load_ipython_extension", "unload_ipython_extension"}
+        assert visible - {"testing", *hooks} == set(module.__all__)
 
 
 def test_public_classes_show_under_their_public_names():

@@ -3,7 +3,7 @@
 Each command is a module with `HELP`, `add_arguments(parser)` and `main(args) -> int`. The rest of
 its docstring ends its `--help`, and is its section of the manual. This module adds `--json`, and
 turns a user's mistake into a short message and exit status 2. A command that runs the user's
-program returns it as a function instead, which is called outside that error handling.
+program has `split_program`, which finds where its own options end, and no `--json`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import re
 import sys
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NoReturn
 
@@ -88,14 +88,14 @@ def command_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argum
             name, help=module.HELP, description=module.HELP, epilog=details
         )
         module.add_arguments(parser)
-        runs_a_program = getattr(module, "RUNS_A_PROGRAM", False)
-        if not runs_a_program:
+        split_program = getattr(module, "split_program", None)
+        if not split_program:
             parser.add_argument("--json", action="store_true", help="print JSON instead of text")
-        parser.set_defaults(command=module.main, json=False, runs_a_program=runs_a_program)
+        parser.set_defaults(command=module.main, json=False, split_program=split_program)
     return top, parsers
 
 
-def _run_command(argv: list[str]) -> int | Callable[[], int]:
+def _run_command(argv: list[str]) -> int:
     top, parsers = command_parsers()
     if not argv or argv[0].startswith("-"):
         top.parse_known_args(argv[:1])  # exits on --help and --version
@@ -109,15 +109,17 @@ def _run_command(argv: list[str]) -> int | Callable[[], int]:
             f"The commands are: {', '.join(parsers)}."
         )
     parser = parsers[argv[0]]
-    if parser.get_default("runs_a_program"):  # the options after its name are the program's
-        args, unknown = parser.parse_known_args(argv[1:])
+    if split_program := parser.get_default("split_program"):
+        options, program = split_program(argv[1:])
+        args, unknown = parser.parse_known_args(options)
+        args.program = program
     else:
         args, unknown = parser.parse_known_intermixed_args(argv[1:])
     if unknown:
         hint = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
         parser.error(f"{argv[0]} does not take {unknown[0]!r}.{hint}")
     with output.json_only() if args.json else nullcontext():
-        status: int | Callable[[], int] = args.command(args)
+        status: int = args.command(args)
     return status
 
 
@@ -143,4 +145,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _BROKEN_PIPE
     finally:
         logger.removeHandler(handler)
-    return status() if callable(status) else status
+    return status

@@ -1,205 +1,153 @@
-"""`phi-lite accelerate`: runs a script or a module as `python` would, under `phi.accelerate`.
+"""`phi-lite accelerate`: sets PHI_LITE_ACCELERATE, and replaces itself with the command.
 
-The program sees the `sys.argv`, `sys.path[0]`, `__main__`, tracebacks and exit status that `python`
-gives it. `phi.accelerate()` starts when it imports PyTorch, in spawned workers too. The report goes
-to stderr.
+The program is a command such as `torchrun` or `pytest`, or whatever may follow `python`: a script,
+`-m module`, `-c code` or `-u script`. Each Python process below it is accelerated from the moment
+that it imports PyTorch. Arguments, input, signals and the exit status are the program's own. The
+report goes to stderr.
 """
 
 from __future__ import annotations
 
 import argparse
-import atexit
-import builtins
-import importlib.util
-import multiprocessing
+import json
 import os
-import pkgutil
-import runpy
+import re
+import shutil
+import signal
+import subprocess
 import sys
-import types
-from collections.abc import Callable, Sequence
-from functools import partial
-from importlib.machinery import BuiltinImporter, ModuleSpec, SourceFileLoader, SourcelessFileLoader
-from typing import Any
+from typing import NoReturn
 
 import phi_lite as phi
+from phi_lite_registry.model.errors import did_you_mean
 from phi_lite_registry.tuning import session
+from phi_lite_startup import VARIABLE
 
+from .._torch.aten.automatic import OPTIONS_VARIABLE, Options
+from .._torch.report import CHECKS_ARE_TIMED
 from .._torch.version import require_torch
 
-HELP = "run a PyTorch script, unchanged, with phi-lite's kernels in front of PyTorch's"
-#: The program's own output is not ours to shape, so this command has no `--json`.
-RUNS_A_PROGRAM = True
-_STDIN = "-"
+HELP = "run a PyTorch program, unchanged, with phi-lite's kernels in front of PyTorch's"
+_PYTHON_NAME = re.compile(r"python[\d.]*t?")
+_PYTHON_SUFFIXES = ".py", ".pyc", ".pyw", ".pyz", ".zip"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--ops", metavar="OP,OP", help="cover only these, such as index_select,index_add")
+    add("--always", action="store_true", help="take calls even where PyTorch is faster")
     add("--verify", action="store_true", help="compare each call that is taken with PyTorch's")
-    add("--report", action="store_true", help="at exit, print the calls taken and declined")
+    add("--report", action="store_true", help="at the end, print what all processes took, and why")
     add("--tune", metavar="FILE", help="measure the calls, and merge the winners into this file")
-    add("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    add("script", metavar="SCRIPT ...", nargs=argparse.REMAINDER, help="and its arguments")
+    add("program", metavar="PROGRAM ...", nargs=argparse.REMAINDER, help="and its arguments")
 
 
-def main(args: argparse.Namespace) -> Program:
-    """Check the command line. The caller runs the program after removing its own handlers."""
-    words = args.script[1:] if args.script[:1] == ["--"] else args.script
-    if not words:
+def split_program(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return our own options and the program, which may start with an option of Python's."""
+    at = 0
+    while at < len(words) and (words[at].startswith("--") or words[at] == "-h"):
+        if words[at] == "--":
+            return words[:at], words[at + 1 :]
+        at += 2 if words[at] in ("--ops", "--tune") else 1
+    return words[:at], words[at:]
+
+
+def main(args: argparse.Namespace) -> NoReturn:
+    if not args.program:
         raise phi.InvalidArgumentError(
             "accelerate needs a program. Write `phi-lite accelerate train.py`, or `-m package`."
         )
-    if not args.is_module and words[0] != _STDIN and not os.path.exists(words[0]):
-        raise phi.InvalidArgumentError(f"There is no script {words[0]!r}. Check the path.")
-    require_torch("phi-lite accelerate")
-    ops = None if args.ops is None else [name.strip() for name in args.ops.split(",")]
-    starter = Starter(ops, args.verify, None if args.tune is None else session.opened(args.tune))
-    return Program(words, args.is_module, starter, args.report)
+    if _is_for_python(args.program[0]):
+        require_torch("phi-lite accelerate")
+        path, words = sys.executable, [sys.executable, *_python_options(), *args.program]
+    else:
+        path = _find_command(args.program[0])
+        # Python finds its environment by the name that it was started under.
+        words = args.program if shutil.which(args.program[0]) == path else [path, *args.program[1:]]
+    options = Options(
+        ops=None if args.ops is None else [name.strip() for name in args.ops.split(",")],
+        always=args.always,
+        verify=args.verify,
+        tune=None if args.tune is None else session.opened(args.tune),
+        command=os.getpid(),
+    )
+    _require_hook(path)
+    folder = None
+    if args.report:
+        from . import reporter  # it needs POSIX, which the other commands do not
+
+        folder = reporter.start([CHECKS_ARE_TIMED] * bool(args.verify or args.tune))
+    variables = {VARIABLE: "1", OPTIONS_VARIABLE: json.dumps(options._asdict())}
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and `exec` would keep that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(path, words, {**os.environ, **variables})
+    except OSError as error:
+        if folder:
+            shutil.rmtree(folder)
+        raise phi.InvalidArgumentError(
+            f"{path} cannot be started: {error.strerror}. If it is a script, check its #! line."
+        ) from None
 
 
-class Starter:
-    """Calls `accelerate` as soon as the program has imported PyTorch.
-
-    Not before, since a program may set variables such as CUDA_VISIBLE_DEVICES first.
-    """
-
-    def __init__(self, ops: Sequence[str] | None, verify: bool, path: str | None) -> None:
-        self._ops, self._verify, self.path = ops, verify, path
-        self.tuning: phi.Tuning | None = None
-        self.acceleration: phi.Acceleration | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _start_in_worker, (self._ops, self._verify, self.path)
-
-    def arm(self) -> None:
-        # A spawned worker is sent these settings, and unpickling them arms it in turn.
-        multiprocessing.current_process()._config["phi_lite"] = self  # type: ignore[attr-defined]
-        if "torch" in sys.modules:
-            self._start()
-        else:
-            sys.meta_path.insert(0, self)
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != "torch":
-            return None
-        sys.meta_path.remove(self)
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            sys.meta_path.insert(0, self)  # this may be a probe, with no import behind it
-        if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_start(module: types.ModuleType) -> None:
-                del loader.exec_module
-                execute(module)
-                sys.meta_path.remove(self)
-                self._start()
-
-            loader.exec_module = execute_and_start
-        return spec
-
-    def _start(self) -> None:
-        try:
-            if self.path is not None:
-                self.tuning = session.start(self.path).tuning
-            self.acceleration = phi.accelerate(ops=self._ops, verify=self._verify)
-        except phi.InvalidArgumentError as error:
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(2)
+def _is_for_python(word: str) -> bool:
+    """Return whether `word` is an option of Python's, or a file or folder for Python to run."""
+    if word.startswith("-"):
+        return True
+    if os.path.isdir(word):  # a folder named `python` does not hide the command
+        return not shutil.which(word)
+    if not os.path.exists(word):
+        return False
+    if word.endswith(_PYTHON_SUFFIXES) or not os.access(word, os.X_OK):
+        return True
+    head = _head(word)  # on some file systems every file is executable
+    return not (head.startswith("#!") or "\0" in head)
 
 
-def _start_in_worker(ops: Sequence[str] | None, verify: bool, path: str | None) -> Starter:
-    starter = Starter(ops, verify, path)
-    starter.arm()
-    return starter
+def _python_options() -> list[str]:
+    """Return the options that our own interpreter got, such as the -u that torchrun adds."""
+    options = sys.orig_argv[1 : -len(sys.argv)]
+    if options and (joined := re.fullmatch(r"(-[a-zA-Z]*)[mc]", options[-1])):
+        return options[:-1] + [joined[1]] * (joined[1] != "-")
+    return options
 
 
-class Program:
-    def __init__(self, words: list[str], is_module: bool, starter: Starter, reports: bool) -> None:
-        self._words, self._is_module = words, is_module
-        self._starter, self._reports = starter, reports
+def _find_command(word: str) -> str:
+    """Look as a shell does, then in the current folder, and then beside our own interpreter."""
+    folders = [*os.get_exec_path(), os.curdir, os.path.dirname(sys.executable)]
+    if path := shutil.which(word, path=os.pathsep.join(folders)):
+        return path
+    folder, name = os.path.split(word)
+    near = [one for one in ([folder] if folder else folders) if os.access(one, os.R_OK)]
+    names = {entry for one in near if os.path.isdir(one) for entry in os.listdir(one)}
+    raise phi.InvalidArgumentError(
+        f"There is no script or command {word!r}.{did_you_mean(name, names)} "
+        "Check the path, or that the command is on PATH."
+    )
 
-    def __call__(self) -> int:
-        if self._reports or self._starter.path:
-            atexit.register(self._report, os.getpid())
-        self._starter.arm()
-        try:
-            self._run()
-        except SystemExit:
-            raise
-        except BaseException as error:
-            traceback = error.__traceback__
-            while traceback and traceback.tb_frame.f_globals is globals():
-                traceback = traceback.tb_next
-            sys.last_type, sys.last_value, sys.last_traceback = type(error), error, traceback
-            if isinstance(error, KeyboardInterrupt):
-                # Only for an uncaught one does Python end by SIGINT, which stops a shell's loop.
-                sys.excepthook = partial(_show_as_raised, sys.excepthook, traceback)
-                raise
-            sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-            return 1
-        return 0
 
-    def _run(self) -> None:
-        target = self._words[0]
-        sys.argv = ["-m", *self._words[1:]] if self._is_module else list(self._words)
-        # Unlike `runpy.run_path`, this leaves the module in place for threads and exit handlers.
-        main = sys.modules["__main__"] = types.ModuleType("__main__")
-        vars(main).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
-        run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
-        path = os.path.join(os.getcwd(), target)  # Python does not normalise it either
-        if self._is_module:
-            _put_first_on_path(os.getcwd())
-            run_as_main(target)
-        elif target == _STDIN:
-            _put_first_on_path("")
-            vars(main).update(__file__="<stdin>", __cached__=None)
-            exec(compile(sys.stdin.buffer.read(), "<stdin>", "exec", dont_inherit=True), vars(main))
-        elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
-            sys.path[: 0 if sys.flags.safe_path else 1] = [os.getcwd() if target == "." else path]
-            run_as_main("__main__", alter_argv=False)
-        else:
-            _put_first_on_path(os.path.dirname(os.path.realpath(target)))
-            is_compiled = path.endswith(".pyc")
-            loader = (SourcelessFileLoader if is_compiled else SourceFileLoader)("__main__", path)
-            vars(main).update(__file__=path, __cached__=None, __loader__=loader)
-            if is_compiled:
-                code: Any = loader.get_code("__main__")
-            else:
-                code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
-            exec(code, vars(main))
-
-    def _report(self, process: int) -> None:
-        if os.getpid() != process:
-            return
-        acceleration, tuning = self._starter.acceleration, self._starter.tuning
-        if acceleration is None:
-            print("phi-lite: the program never imported PyTorch.", file=sys.stderr)
-        elif self._reports:
-            print(acceleration, *[tuning] if tuning else [], sep="\n\n", file=sys.stderr)
-        if tuning is not None:
+def _require_hook(command: str) -> None:
+    """Refuse a Python that would ignore the variable, as that of another environment would."""
+    head = _head(command)
+    for word in [command, *(head[2:].partition("\n")[0].split() if head[:2] == "#!" else [])]:
+        if _PYTHON_NAME.fullmatch(os.path.basename(word)) and (python := shutil.which(word)):
+            probe = [python, "-c", "import sys; sys.exit('phi_lite_startup' not in sys.modules)"]
+            variables = {**os.environ, VARIABLE: "1"}
             try:
-                tuning._save()
-                print(f"phi-lite: {tuning._summary()}", file=sys.stderr)
-            except (OSError, phi.InvalidArgumentError) as error:
-                print(f"error: {getattr(error, 'strerror', error)}", file=sys.stderr)
+                done = subprocess.run(probe, env=variables, input=b"", capture_output=True)
+            except OSError:  # starting the command will say why
+                return
+            if done.returncode:
+                raise phi.InvalidArgumentError(
+                    f"{python} would not be accelerated, since phi_lite.pth is not among its site "
+                    "packages. Activate the environment that has phi-lite, or install phi-lite "
+                    "into this one with pip, without --target."
+                )
+            return
 
 
-def _show_as_raised(
-    hook: Callable[..., object],
-    traceback: types.TracebackType | None,
-    kind: type[BaseException],
-    error: BaseException,
-    _: object,
-) -> None:
-    """Show `error` with the program's frames only."""
-    sys.excepthook = hook
-    hook(kind, error.with_traceback(traceback), traceback)
-
-
-def _put_first_on_path(folder: str) -> None:
-    if not sys.flags.safe_path:
-        sys.path[0] = folder
+def _head(path: str) -> str:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # reading would empty a pipe
+        return ""
+    with open(path, "rb") as file:
+        return os.fsdecode(file.read(256))

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 
 import phi_lite as phi
+import phi_lite_startup
 from phi_lite_registry.catalog import pins, table
 from phi_lite_registry.catalog.discovery import Plugin
 from phi_lite_registry.catalog.options import VARIABLES, read_variable
@@ -17,7 +18,7 @@ from phi_lite_registry.tuning import store
 _PREFIX = "PHI_LITE_"
 _SUFFIXES = (
     *(name.removeprefix(_PREFIX) for name in (*VARIABLES, store.VARIABLE, process.VARIABLE)),
-    *("PLUGINS", "CPU_ISA", "POOL_MB", "CACHE_DIR", "REQUIRE_NATIVE"),
+    *("ACCELERATE", "PLUGINS", "CPU_ISA", "POOL_MB", "CACHE_DIR", "REQUIRE_NATIVE"),
 )
 
 
@@ -33,6 +34,8 @@ def problems(plugins: list[Plugin]) -> Iterator[tuple[str, str]]:
             problem = _option_problem(name)
         elif name == process.VARIABLE:
             problem = process.setting_problem()
+        elif name == phi_lite_startup.VARIABLE:
+            problem = phi_lite_startup.setting_problem()
         elif name == store.VARIABLE:
             problem = store.setting_problem()
         elif name == "PHI_LITE_PLUGINS":

@@ -17,7 +17,7 @@ TIME_LABELS = [
 ]
 #: The labels of the POOL row: the bytes that it gave out, and those that it got from the system.
 POOL_LABELS = ["served", "fresh"]
-CHECKS_ARE_TIMED = "The times include the comparisons of verify mode."
+CHECKS_ARE_TIMED = "The times include those of verifying or tuning the calls."
 _WIDTH = 80
 #: The share of a run below which even a kernel that took no time would be hard to notice.
 _LITTLE = 0.05
@@ -106,18 +106,22 @@ def _verdict(
 ) -> Iterator[str]:
     has_taken, has_fused = (any(one[TAKEN] for one in kind.values()) for kind in (ops, layers))
     taken, declined = (_sum([pair[side] for pair in times]) for side in (0, 1))
+    sampled = [one for pair in times for one in pair if one.is_sampled]
+    is_complete = all(one.is_known for one in sampled)
     if not ops:
         yield "No op that accelerate covers has been called."
     elif not has_taken:
-        yield f"No call was taken. PyTorch spent {_duration(declined)} in those that were declined."
-    else:
-        share = "over all processes" if processes > 1 else f"{taken / seconds:.0%} of the run"
+        yield "No call of these ops was taken."
+    elif is_complete:
+        share = "over all processes" if processes > 1 else f"{taken / seconds:.1%} of the run"
         yield f"The calls that were taken ran for {_duration(taken)}, {share}."
     if has_fused:
         yield "The time in fused layers is not measured."
-    elif ops and taken + declined < _LITTLE * seconds:
+    elif ops and is_complete and taken + declined < _LITTLE * seconds:
         yield f"Little time was in these ops: under {_LITTLE:.0%} of the run."
-    if any(one.is_sampled for pair in times for one in pair):
+    if not is_complete:
+        yield "Some calls on a GPU were not timed, since they were captured or had not ended."
+    if any(one.is_known for one in sampled):
         yield "~ marks time on a GPU, which is estimated from a sample of the calls."
     if has_taken or has_fused:
         yield "To learn the time saved, compare with a run without accelerate."

@@ -24,7 +24,7 @@ CALLS, TIMES, LAYERS, POOL = "calls", "times", "layers", "pool"
 TAKEN = ""
 #: By kind, subject (such as an op) and label.
 Totals = Counter[tuple[str, str, str]]
-#: The rows of the built-in ops fit into one file.
+#: Small, since each forked worker has a file. It holds the rows of about 35 gates.
 _FILE_SIZE = 32 << 10
 
 
@@ -93,7 +93,8 @@ def share_in(folder: str) -> None:
     """Count in new files of `folder` from now on. Each forked process gets files of its own."""
     global _folder, _earlier, _room
     with _lock:
-        _folder, _earlier, _room = folder, totals(), memoryview(b"")
+        _folder, _earlier = folder, totals()
+        _room = _new_memory(_FILE_SIZE)
         for row in _rows:
             row._place()
 

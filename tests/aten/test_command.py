@@ -1,101 +1,266 @@
-"""`phi-lite accelerate` runs a program as `python` does."""
+"""`phi-lite accelerate` and PHI_LITE_ACCELERATE start the real program, and reach each process."""
 
-import py_compile
+import os
+import re
+import signal
 import subprocess
 import sys
 import textwrap
-import zipapp
+import venv
 
 import pytest
-
-from phi_lite._cli import main
+from support.processes import run_python
 
 ACCELERATE = "-m", "phi_lite", "accelerate"
-#: Prints whether this process has phi-lite's kernel in front of PyTorch's.
+#: Says whether this process has phi-lite's kernel in front of PyTorch's.
 PROBE = """
-def is_accelerated():
+def is_accelerated(op="nonzero"):
     import torch
-    return "phi_lite" in torch._C._dispatch_dump("aten::nonzero")
+    return "phi_lite" in torch._C._dispatch_dump(f"aten::{op}")
 """
 
 
-def python(folder, *words, stdin=""):
+@pytest.fixture(autouse=True)
+def _private_temporary_folder(tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert not list(tmp_path.glob("temporary/phi-lite-report-*"))
+
+
+def python(*words, stdin=""):
     done = subprocess.run(
-        [sys.executable, *words],
-        cwd=folder,
-        input=stdin,
-        capture_output=True,
-        text=True,
-        timeout=200,
+        [sys.executable, *words], input=stdin, capture_output=True, text=True, timeout=200
     )
     return done.returncode, done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("target", [["tools/job.py"], ["-m", "tools.job"]])
+def write(name, program):
+    with open(name, "w") as file:
+        file.write(PROBE + textwrap.dedent(program))
+
+
+def calls_in(report, op):
+    """Return the calls taken and declined, from the one row that the report must have for `op`."""
+    ((taken, declined),) = re.findall(rf"^aten::{op} +(\d+) +(?:-|\S+ m?s) +(\d+) ", report, re.M)
+    return int(taken), int(declined)
+
+
 @pytest.mark.parametrize(
-    "ending", ["sys.exit(3)", "sys.exit('no data')", "1 / 0", "def (", "raise KeyboardInterrupt"]
+    ("target", "ending"),
+    [
+        (["job.py"], "sys.exit(3)"),
+        (["-u", "job.py"], "1 / 0"),
+        (["-m", "job"], "raise KeyboardInterrupt"),
+        (["-mjob"], "sys.exit('no data')"),
+        (["-c", "import job"], "sys.stdout.flush(); os.kill(os.getpid(), 15)"),
+        (["app"], ""),
+    ],
 )
-def test_a_program_cannot_tell(tmp_path, target, ending):
-    (tmp_path / "tools").mkdir()
-    (tmp_path / "tools/__init__.py").write_text("import sys; print(sys.argv)")
-    program = f"import sys\nprint(sys.argv, sys.path[0], __name__, __file__, 'é')\n{ending}\n"
-    (tmp_path / "tools/job.py").write_text(program, "utf-8-sig", newline="\r\n")
-    words = [*target, "--report", "-m", "two words", "--", "--json"]
-    assert python(tmp_path, *ACCELERATE, *words) == python(tmp_path, *words)
-
-
-@pytest.mark.parametrize("target", ["./app/__main__.py", "app", "app.pyz", "app.pyc", "-"])
-def test_each_kind_of_program_that_python_runs(tmp_path, target):
-    program = """
-        import atexit, pickle, sys
-        class Model: pass
-        print(sys.argv, sys.path[0], __file__, sorted(globals()), type(__loader__).__name__)
-        atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Model()))), sys.last_value))
-        1 / 0
-    """
+def test_what_follows_python_behaves_as_under_python(tmp_path, target, ending):
+    program = f"import os, sys\nprint(sys.orig_argv, sys.path[0], input())\n{ending}\n"
     (tmp_path / "app").mkdir()
-    (source := tmp_path / "app/__main__.py").write_text(program := textwrap.dedent(program))
-    zipapp.create_archive(tmp_path / "app", tmp_path / "app.pyz")
-    py_compile.compile(source, tmp_path / "app.pyc")
-    expected = python(tmp_path, target, "x", stdin=program)
-    assert "__main__.Model'> division by zero" in expected[1]
-    assert python(tmp_path, *ACCELERATE, target, "x", stdin=program) == expected
+    for name in "job.py", "app/__main__.py":
+        (tmp_path / name).write_text(program)
+        (tmp_path / name).chmod(0o755)
+    words = [*target, "--report", "-m", "two words", "--", "--json"]
+    expected = python(*words, stdin="typed\n")
+    assert expected[1].endswith("typed\n")
+    assert python(*ACCELERATE, *words, stdin="typed\n") == expected
 
 
-def test_the_report_and_spawned_workers(tmp_path):
+def test_the_options_of_the_launchers_own_python_are_kept():
+    assert python("-Om", "phi_lite", "accelerate", "-", stdin="print(__debug__)")[1] == "False\n"
+
+
+def test_any_command_runs_in_the_launchers_process_with_default_signals(tmp_path):
+    (tmp_path / "sh").mkdir()  # which must not hide the command
+    script = 'exec 3>&- 4>&-; echo $$ "$1"; yes | head -1; read line'
+    words = [sys.executable, *ACCELERATE, "--report", "sh", "-c", script, "sh", "a b"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(words, **pipes, text=True, start_new_session=True) as job:
+        assert [job.stdout.readline() for _ in range(2)] == [f"{job.pid} a b\n", "y\n"]
+        (folder,) = tmp_path.glob("temporary/phi-lite-report-*")
+        assert folder.stat().st_mode & 0o777 == 0o700
+        os.killpg(job.pid, signal.SIGKILL)
+        _, report = job.communicate(timeout=60)
+    assert job.returncode == -signal.SIGKILL
+    assert report == "phi-lite: no process imported PyTorch, so nothing was accelerated.\n"
+
+
+def test_the_report_is_printed_before_python_ends(tmp_path):
+    with open("log", "w") as log:
+        words = [sys.executable, *ACCELERATE, "--report", "-c", "print('done')"]
+        subprocess.run(words, stdout=log, stderr=log, check=True)
+    assert (tmp_path / "log").read_text().startswith("done\nphi-lite: no process imported")
+
+
+@pytest.mark.parametrize(
+    ("value", "modules"), [("", []), ("1", ["phi_lite_startup"]), ("yes", ["phi_lite_startup"])]
+)
+def test_nothing_else_is_imported_before_pytorch(value, modules):
+    code = "import sys; print([m for m in sys.modules if m.startswith(('phi_lite', 'numpy'))])"
+    done = run_python(code, env={"PHI_LITE_ACCELERATE": value})
+    assert done.stdout == f"{modules}\n"
+    assert done.stderr.count("is neither 1 nor 0") == (value == "yes")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_a_limit_on_blas_threads_at_the_top_of_a_script_holds():
+    code = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; import numpy; "
+    assert python(*ACCELERATE, "-c", code + "print(len(os.listdir('/proc/self/task')))")[1] == "1\n"
+
+
+def test_the_variable_alone_covers_a_script_that_starts_itself_again(monkeypatch):
     program = """
-        if __name__ == "__main__":
-            import multiprocessing, torch
-            print(len(torch.ones(2**20).nonzero()), torch.ones(2).nonzero().tolist())
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(pool.apply(is_accelerated))
+        import subprocess, sys
+        if sys.argv[1:]:
+            import phi_lite
+            phi_lite.accelerate().stop()  # here it is one of our own modules that imports PyTorch
+        print(is_accelerated(), flush=True)
+        if not sys.argv[1:]:
+            subprocess.run([sys.executable, __file__, "again"], check=True)
     """
-    (tmp_path / "job.py").write_text(PROBE + textwrap.dedent(program))
-    options = "--report", "--verify", "--ops", "nonzero, index_add"
-    status, out, report = python(tmp_path, *ACCELERATE, *options, "job.py")
-    assert (status, out) == (0, "1048576 [[0], [1]]\nTrue\n"), report
-    assert "aten::nonzero" in report and "faster at this size (1)" in report
+    write("job.py", program)
+    monkeypatch.setenv("PHI_LITE_ACCELERATE", "1")
+    status, out, errors = python("job.py")
+    assert (status, out) == (0, "True\nTrue\n"), errors
 
 
-def test_torchrun_with_two_processes(tmp_path):
+def test_pools_get_the_options_and_each_call_is_reported_once():
+    program = """
+        import multiprocessing, os, signal, torch
+        from phi_lite._torch.aten import acceleration
+
+        class Result(tuple):
+            pass
+
+        def work():
+            torch.ones(2).nonzero()
+            return Result([is_accelerated(), is_accelerated("gather")])
+
+        if __name__ == "__main__":
+            work()
+            for method in "fork", "spawn", "forkserver":
+                with multiprocessing.get_context(method).Pool(1) as pool:  # it ends by SIGTERM
+                    result = pool.apply_async(work).get(100)
+                print(type(result) is Result, *result, flush=True)
+            for end in lambda: os._exit(0), lambda: os.kill(os.getpid(), signal.SIGKILL):
+                if not os.fork():
+                    work(), end()
+                os.wait()
+            print(acceleration.running()[0].counts["aten::nonzero"])
+    """
+    write("job.py", program)
+    options = "--report", "--always", "--verify", "--ops", "nonzero, index_add"
+    status, out, report = python(*ACCELERATE, *options, "job.py")
+    assert (status, out) == (0, "True True False\n" * 3 + "{'taken': 1, 'declined': 0}\n"), report
+    assert calls_in(report, "nonzero") == (6, 0)
+    assert "in 6 processes" in report and "verifying" in report and "still running" not in report
+
+
+def test_torchrun_with_two_processes():
     program = """
         import sys, torch, torch.distributed as dist
         dist.init_process_group("gloo")
-        x = torch.arange(2**20) % 4
+        x = torch.arange(2**10) % 4
         total = x[x > dist.get_rank()].sum()
         dist.all_reduce(total)
-        sys.stdout.write(f"{total.item() // 2**18} {is_accelerated()}\\n")
+        sys.stdout.write(f"{total.item() // 2**8} {is_accelerated()}\\n")
         dist.destroy_process_group()
     """
-    (tmp_path / "job.py").write_text(PROBE + textwrap.dedent(program))
-    torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    status, out, errors = python(tmp_path, *torchrun, "--nproc-per-node=2", *ACCELERATE, "job.py")
-    assert (status, out) == (0, "11 True\n" * 2), errors
+    write("job.py", program)
+    torchrun = "python", "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
+    words = "--report", "--always", *torchrun, "--nproc-per-node=2", "job.py"
+    status, out, report = python(*ACCELERATE, *words)
+    assert (status, out) == (0, "11 True\n" * 2), report
+    assert calls_in(report, "index.Tensor") == (2, 0)
+
+
+def test_pytest_and_a_process_that_outlives_it(tmp_path, monkeypatch):
+    program = """
+        import os, time
+
+        def test_it():
+            assert is_accelerated()
+            import torch
+            ready, tell = os.pipe()
+            if not os.fork():
+                torch.ones(2).nonzero()
+                os.write(tell, b".")
+                deadline = time.time() + 60
+                while os.path.exists(os.environ["_PHI_LITE_REPORT"].partition(":")[2]):
+                    assert time.time() < deadline or os._exit(1)
+                    time.sleep(0.01)
+                if not os.fork():  # with nowhere to count
+                    with open("outlived", "w") as file:
+                        print(torch.ones(2).nonzero().tolist(), file=file)
+                os._exit(0)
+            os.read(ready, 1)
+    """
+    write("test_job.py", program)
+    (command := tmp_path / "run-tests").write_text(
+        "#!/usr/bin/env python\nimport pytest\nraise SystemExit(pytest.main())"
+    )
+    command.chmod(0o755)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    status, out, report = python(*ACCELERATE, "--report", "./run-tests", "-qs", "test_job.py")
+    assert status == 0 and "1 passed" in out, out + report
+    assert calls_in(report, "nonzero") == (0, 1)
+    assert "still running, and counted only so far: 1." in report
+    assert (tmp_path / "outlived").read_text() == "[[0], [1]]\n"
+
+
+def test_ipython(tmp_path, monkeypatch):
+    pytest.importorskip("IPython")
+    program = """
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance(user_ns={"is_accelerated": is_accelerated})
+        for cell in [
+            *["%load_ext phi_lite"] * 2,
+            "import sys; print('torch' in sys.modules)",
+            "print(is_accelerated()); sys.modules['torch'].ones(2).nonzero();",
+            "%phi_lite",
+            *["import phi_lite; run = phi_lite.accelerate()"] * 2,
+            "%unload_ext phi_lite",
+            "print('unloaded', is_accelerated())",
+            "%load_ext phi_lite",
+            "print('loaded', is_accelerated())",
+        ]:
+            shell.run_cell(cell).raise_error()
+    """
+    write("job.py", program)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    status, out, errors = python("job.py")
+    assert status == 0, out + errors
+    assert "\nFalse\nTrue\n" in out and calls_in(out, "nonzero") == (0, 1)
+    assert out.endswith("unloaded False\nloaded True\n")
+
+
+def test_an_unknown_op_ends_the_program_with_one_line():
+    status, out, errors = python(*ACCELERATE, "--ops=nonzer", "-c", "import torch; print('ran')")
+    assert (status, out) == (2, "") and errors.startswith("error: accelerate: ops names 'nonzer'")
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [([], "needs a program"), (["absent.py"], "no script 'absent.py'")]
+    ("words", "message"),
+    [
+        (["--report"], "needs a program"),
+        (["absent.py"], "no script or command 'absent.py'"),
+        (["pyhton", "job.py"], "no script or command 'pyhton'. Did you mean 'python'"),
+        (["--reprot", "job.py"], "Did you mean '--report'?"),
+        (["other/bin/python", "job.py"], "other/bin/python would not be accelerated"),
+        (["./tool"], "would not be accelerated"),
+        (["--report", "./broken"], "./broken cannot be started"),
+    ],
 )
-def test_mistakes(capsys, words, message):
-    assert main(["accelerate", *words]) == 2
-    assert message in capsys.readouterr().err
+def test_mistakes(tmp_path, words, message):
+    venv.create("other", symlinks=True)
+    for name, interpreter in ("tool", "other/bin/python"), ("broken", "absent"):
+        (tmp_path / name).write_text(f"#!{tmp_path / interpreter}\n")
+        (tmp_path / name).chmod(0o755)
+    status, out, errors = python(*ACCELERATE, *words)
+    assert (status, out) == (2, "") and message in " ".join(errors.split())
+    assert errors.startswith("error: ") and "imported PyTorch" not in errors

@@ -9,7 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -26,7 +26,7 @@ from phi_lite_registry.trace import tracing
 
 from .. import tally
 from ..bridge import build
-from ..report import CHECKS_ARE_TIMED, calls_of, report
+from ..report import CHECKS_ARE_TIMED, POOL_LABELS, calls_of, report
 from ..version import require_torch
 
 if TYPE_CHECKING:
@@ -148,6 +148,17 @@ def accelerate(
     return acceleration
 
 
+def running() -> list[Acceleration]:
+    """Return those that have not been stopped, the earliest first."""
+    return [*_running]
+
+
+def collect_gpu_times() -> None:
+    """Count the timed calls that a GPU has finished, without waiting for the others."""
+    if bridge := build.loaded():
+        bridge.collect_gpu_times()
+
+
 def _has_extensions() -> bool:
     """Return whether our kernels are native. The NumPy ones are slower than PyTorch's."""
     return sys.modules.get("phi_lite_registry._dispatch") is not None
@@ -205,8 +216,8 @@ def _set_gates() -> None:
         gate.set_rules(__name__, wanted.get(key))
     if wanted:
         connected_bridge().find_cpu_kernels()
-    if native := sys.modules.get("phi_lite_registry._dispatch"):
-        connected_bridge().use_pool(native.pool() if _running else None)
+    if sys.modules.get("phi_lite_registry._dispatch"):
+        connected_bridge().use_pool(_counted_pool() if _running else None)
 
 
 def _layer_settings() -> LayerSettings | None:
@@ -253,11 +264,16 @@ def _follow_registrations() -> None:
         warn_of_problems()
 
 
+@cache
+def _counted_pool() -> object:
+    pool = sys.modules["phi_lite_registry._dispatch"].pool()
+    tally.Row(tally.POOL, "", POOL_LABELS, partial(build.loaded().count_pool_in, pool))
+    return pool
+
+
 def _now() -> tuple[tally.Totals, float]:
-    totals = tally.totals()
-    for (op, _), gate in [*_gates.items()]:
-        totals.update({(tally.CALLS, op, reason): n for reason, n in gate.counts().items()})
-    return totals, time.perf_counter()
+    collect_gpu_times()
+    return tally.totals(), time.perf_counter()
 
 
 table.on_change(_follow_registrations, is_last=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from torch.autograd import forward_ad
 from .. import tally
 from ..adapter.native import never_compile
 from ..adapter.tensors import is_wrapper
+from ..report import TIME_LABELS
 from .operators import DISPATCH_KEYS, Operator, tensors_in
 from .translations import connected_bridge
 
@@ -44,6 +44,8 @@ class Gate:
         has_kernel = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name)
         is_composite = has_kernel("CompositeImplicitAutograd") and not has_kernel(self._key)
         self._above = make(f"Autograd{self._key}", self._enter_autograd) if is_composite else None
+        tally.Row(tally.CALLS, operator.name, connected_bridge().outcomes, self._count_in)
+        tally.Row(tally.TIMES, operator.name, TIME_LABELS, self._below.time_in)
 
     def set_rules(self, user: object, rules: Rules | None) -> None:
         """`None` withdraws the user's rules. Calling this again repairs an interrupted call."""
@@ -61,10 +63,9 @@ class Gate:
                 self._above.open(False, False, False, rules.python_from, 0)
             self._below.open(*rules[1:])
 
-    def counts(self) -> Counter[str]:
-        """Return all calls so far, by the reason for declining them."""
-        found = filter(None, (self._below, self._above))
-        return sum((Counter(gate.counts()) for gate in found), Counter())
+    def _count_in(self, counters: memoryview) -> None:
+        for gate in filter(None, (self._below, self._above)):
+            gate.count_in(counters)
 
     def _is_overridden_in_python(self) -> bool:
         """A program's override may compute something else, and `torch._native` replaces its own."""

@@ -10,6 +10,7 @@
 
 #include "allocator.hpp"
 #include "kernels.hpp"
+#include "timing.hpp"
 
 namespace phi::bridge {
 namespace {
@@ -79,6 +80,15 @@ void for_tensors(c10::ArrayRef<IValue> values, Visit& visit) {
     if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
     if (value.isList()) for_tensors(value.toListRef(), visit);
   }
+}
+
+// Returns the address of `count` items in a row of _torch/tally.py. The row is never released,
+// since other threads may count while Python exits.
+template <class Item>
+Item* items_in(const py::buffer& row, size_t count) {
+  const auto* view = new py::buffer_info(row.request(true));
+  TORCH_INTERNAL_ASSERT(size_t(view->size * view->itemsize) == count * sizeof(Item));
+  return static_cast<Item*>(view->ptr);
 }
 
 // One ATen op, with its translation if it has one.
@@ -182,6 +192,7 @@ class Gate {
     python_from_ = python_from;
     tuned_buckets_ = tuned_buckets;
     if (registration_) return;
+    sampler_.reset();
     // Each such lookup leaves a token in the dispatcher for good.
     if (std::string entry = table_entry(); entry != replaced_entry_) {
       replaced_ = new c10::SafeKernelFunction(op_.handle.getComputedKernelForDispatchKey(key_));
@@ -204,11 +215,9 @@ class Gate {
 
   bool is_registered() const { return registration_.has_value(); }
 
-  py::dict counts() const {
-    py::dict found;
-    for (int i = 0; i < kOutcomeCount; ++i) found[kOutcomeNames[i]] = counts_[i].load();
-    return found;
-  }
+  // Python calls these before `open`, and again in a forked child.
+  void count_in(const py::buffer& row) { counts_ = items_in<Counter>(row, kOutcomeCount); }
+  void time_in(const py::buffer& row) { times_ = items_in<Times>(row, 2); }
 
  private:
   static constexpr const char* kLabel = "registered by phi_lite";
@@ -222,7 +231,34 @@ class Gate {
   static void enter(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     Gate* gate = bucket_for(op);
     while (gate->key_ != kKey || gate->op_.handle != op) gate = gate->next_;
-    if (!gate->serve(*stack)) gate->replaced_.load()->callBoxed(op, keys, stack);
+    const auto leave_to_pytorch = [&] { gate->replaced_.load()->callBoxed(op, keys, stack); };
+    if (gate->is_closed() || Bypass::covers(op)) return leave_to_pytorch();
+    if constexpr (kKey == DispatchKey::CPU) {
+      CpuTimer timer(gate->times_);
+      if (!(timer.was_taken = gate->serve(*stack))) leave_to_pytorch();
+    } else if constexpr (kKey == DispatchKey::CUDA) {
+      GpuTimer timer = gate->gpu_timer(*stack);
+      if (!(timer.was_taken = gate->serve(*stack))) leave_to_pytorch();
+    } else if (!gate->serve(*stack)) {  // What it serves is timed by the gate below autograd.
+      leave_to_pytorch();
+    }
+  }
+
+  bool is_closed() const { return !translates_ && python_from_ == INFINITY; }
+
+  c10::ArrayRef<IValue> arguments_on(const c10::Stack& stack) const {
+    return torch::jit::last(stack, op_.handle.schema().arguments().size());
+  }
+
+  GpuTimer gpu_timer(const c10::Stack& stack) {
+    c10::Device device = at::kCUDA;  // The current one, for an op that takes no tensor.
+    unsigned size_class = 0;
+    auto look_at = [&](const Tensor& tensor) {
+      if (tensor.is_cuda()) device = tensor.device();
+      size_class += std::bit_width(uint64_t(tensor.numel()));
+    };
+    for_tensors(arguments_on(stack), look_at);
+    return {times_, sampler_, device, size_class};
   }
 
   static c10::KernelFunction entry_for(DispatchKey key) {
@@ -242,7 +278,7 @@ class Gate {
   }
 
   bool count(Outcome outcome) {
-    counts_[outcome].fetch_add(1, std::memory_order_relaxed);
+    counts_[outcome].add(1);
     return outcome == kTaken;
   }
 
@@ -250,9 +286,8 @@ class Gate {
   bool serve(c10::Stack& stack) {
     const double python_from = python_from_;
     const bool translates = translates_;
-    if ((!translates && python_from == INFINITY) || Bypass::covers(op_.handle)) return false;
-    const c10::ArrayRef<IValue> arguments =
-        torch::jit::last(stack, op_.handle.schema().arguments().size());
+    if (!translates && python_from == INFINITY) return false;  // It has just been closed.
+    const c10::ArrayRef<IValue> arguments = arguments_on(stack);
     if (python_from < INFINITY) {
       int64_t largest = 0;
       auto measure = [&](const Tensor& tensor) {  // A gate above autograd meets symbolic sizes.
@@ -330,7 +365,9 @@ class Gate {
   std::atomic<bool> translates_ = false, at_any_size_ = false, wraps_ = false;
   std::atomic<double> python_from_ = INFINITY;
   std::atomic<uint64_t> tuned_buckets_ = 0;
-  std::atomic<int64_t> counts_[kOutcomeCount] = {};
+  Counter* counts_ = nullptr;
+  Times* times_ = nullptr;
+  Sampler sampler_;
   // The GIL guards these two.
   std::string replaced_entry_;
   std::optional<c10::RegistrationHandleRAII> registration_;
@@ -350,6 +387,12 @@ PYBIND11_MODULE(_bridge, module) {
   module.def("use_pool", [](std::optional<py::capsule> pool) {
     PooledAllocator::use(pool ? pool->get_pointer<phi::MemoryPool>() : nullptr);
   });
+  module.def("count_pool_in", [](const py::capsule& pool, const py::buffer& row) {
+    int64_t* const bytes = items_in<int64_t>(row, 2);
+    pool.get_pointer<phi::MemoryPool>()->count_in(bytes, bytes + 1);
+  });
+  module.def("collect_gpu_times", GpuSample::collect);
+  module.attr("outcomes") = std::vector<std::string>(kOutcomeNames, kOutcomeNames + kOutcomeCount);
   module.def("forget_kernels", KernelCache::clear);
   // A thread that may not take the GIL can only use what is known already.
   module.def("find_cpu_kernels", [] {
@@ -370,5 +413,6 @@ PYBIND11_MODULE(_bridge, module) {
       .def("open", &Gate::open)
       .def("close", &Gate::close)
       .def("is_registered", &Gate::is_registered)
-      .def("counts", &Gate::counts);
+      .def("count_in", &Gate::count_in)
+      .def("time_in", &Gate::time_in);
 }
