@@ -139,9 +139,9 @@ def _require_hook(command: str) -> None:
                 return
             if done.returncode:
                 raise phi.InvalidArgumentError(
-                    f"{python} would not be accelerated, since phi_lite.pth is not among its site "
-                    "packages. Activate the environment that has phi-lite, or install phi-lite "
-                    "into this one with pip, without --target."
+                    f"The program would not be accelerated, since {python} has no phi_lite.pth "
+                    "among its site packages. Activate the environment that has phi-lite, or "
+                    "install phi-lite into this one with pip, without --target."
                 )
             return
 

@@ -251,7 +251,7 @@ def test_an_unknown_op_ends_the_program_with_one_line():
         (["absent.py"], "no script or command 'absent.py'"),
         (["pyhton", "job.py"], "no script or command 'pyhton'. Did you mean 'python'"),
         (["--reprot", "job.py"], "Did you mean '--report'?"),
-        (["other/bin/python", "job.py"], "other/bin/python would not be accelerated"),
+        (["other/bin/python", "job.py"], "since other/bin/python has no phi_lite.pth"),
         (["./tool"], "would not be accelerated"),
         (["--report", "./broken"], "./broken cannot be started"),
     ],
