@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the CUDA fuzzer under compute-sanitizer's memcheck and racecheck. Needs a GPU.
 # usage: tools/sanitize_cuda.sh [SEEDS]   (each seed is one random call of each op,
-# repeated with out= where the op takes it; default 120. A few long scatters are always added.)
+# repeated with out= where the op takes it; default 120. A few long calls are always added.)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export PYTHONPATH=tests${PYTHONPATH:+:$PYTHONPATH}

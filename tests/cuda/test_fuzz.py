@@ -21,6 +21,12 @@ def test_long_scatters_agree_with_the_reference():
     assert {"add_scaled", "scan_digits"} <= {event.name for event in trace.events}
 
 
+def test_long_lists_of_edges_and_keys_agree_with_the_reference():
+    with phi.trace() as trace:
+        cuda_fuzz.check_long_lists()
+    assert {"reduce_partials", "tally", "number_runs"} <= {event.name for event in trace.events}
+
+
 @pytest.mark.parametrize("density", [0.01, 0.6])
 def test_a_long_mask_with_a_dense_stretch(density):
     mask = np.random.default_rng(0).random((35, 1001, 1001), "float32") < density
@@ -74,6 +80,11 @@ def test_many_axes_that_cannot_be_merged(rank):
         ("take", [x, index[:3, 0]], {"axis": 3}),
         ("boolean_scatter", [x, mask[..., 0], x[(0,) * (rank - 1)]], {}),
         ("segment_reduce", [x, index[0, :2]], {"size": 2, "axis": 3}),
+        ("gather_reduce", [x, index[:2, 0], index[:2, 1], x], {"size": 2}),
+        ("gather_dot", [x, index[:3, 0], x, index[:3, 1]], {}),
+        ("segment_softmax", [x, index[0, :2]], {"size": 2}),
+        ("unique", [x], {"return_inverse": True}),
+        ("unique", [x], {"axis": 0}),
     ]:
         cuda_fuzz.compare(op, inputs, attrs, cuda_fuzz.mirrored, op)
 

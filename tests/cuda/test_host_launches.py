@@ -115,6 +115,22 @@ def test_the_sort_takes_nine_bits_in_a_pass(gpu):
     assert [passes(size) for size in (512, 513, 2**18, 2**18 + 1)] == [1, 2, 2, 3]
 
 
+def test_edges_take_few_launches_and_a_few_words_each(gpu):
+    ids = array(1_000_000, "int64")
+    for width, most_launches in (1, 10), (64, 11), (1024, 16), (100_000, 1000):
+        with phi.trace() as trace:
+            phi.gather_reduce(array((10, width)), ids, ids, size=100_000, weight=array(ids.size))
+        assert sum(event.kind == "launch" for event in trace.events) <= most_launches
+        scratch = sum(event.nbytes for event in trace.events if event.name == "workspace")
+        assert 0 < scratch <= 48 * ids.size
+
+
+def test_a_softmax_takes_no_memory_for_a_great_many_empty_segments(gpu):
+    with phi.trace() as trace:
+        phi.segment_softmax(array((1000, 4)), array(1000, "int64"), size=2**40)
+    assert 0 < sum(event.nbytes for event in trace.events if event.kind == "alloc") < 200_000
+
+
 def test_a_bad_index_is_named(gpu):
     gpu.is_flag_set, gpu.finding = True, (7, -9)
     with pytest.raises(phi.OutOfRangeError) as caught:
@@ -149,6 +165,7 @@ def calls_of_every_op(shape, **layout):
     mask, x = array(shape, "bool", **layout), array(shape, **layout)
     index = array((shape[0], 1), "int64", **layout)
     rows, ids = array(shape[0], "bool", **layout), array(shape[0], "int64", **layout)
+    table = x if len(shape) > 1 else array((*shape, 1), **layout)
     return [
         lambda: phi.where(mask, x, x),
         lambda: phi.where_grad(mask, x),
@@ -166,6 +183,10 @@ def calls_of_every_op(shape, **layout):
         lambda: phi.compress(rows, (x, x)),
         lambda: (phi.boolean_scatter(x, rows, 1), phi.boolean_scatter(x, mask, 1, out=x)),
         lambda: phi.segment_reduce(x, ids, size=shape[0], out=x),
+        lambda: phi.gather_reduce(x, ids, ids, size=shape[0], weight=x),
+        lambda: phi.gather_dot(table, ids, table, ids),
+        lambda: phi.segment_softmax(x, ids, size=shape[0]),
+        lambda: phi.unique(x, axis=0, return_inverse=True),
     ]
 
 
@@ -173,7 +194,7 @@ SHAPES = [(7,), (10_000_000,), (300, 400), (30_000, 3), (3, 4, 5, 6, 7, 8, 3, 2)
 LAYOUTS = [{}, {"offset": 1}, {"step": 2}, {"order": "F"}]
 
 
-@pytest.mark.parametrize("position", range(16))
+@pytest.mark.parametrize("position", range(20))
 def test_one_small_call_compiles_for_every_size_rank_and_offset(gpu, position):
     calls_of_every_op((4, 4))[position]()
     assert gpu.compiled

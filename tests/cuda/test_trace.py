@@ -8,6 +8,9 @@ import phi_lite as phi
 
 pytestmark = pytest.mark.cuda
 
+#: These sort or tally even a small input.
+GROUPING = ["gather_reduce", "gather_reduce_fill", "softmax_fill", "unique"]
+
 
 def events_of(call, *inputs):
     with phi.trace() as trace:
@@ -21,12 +24,13 @@ def names(events, kind):
 
 @pytest.mark.parametrize("length", LENGTHS)
 @pytest.mark.parametrize("name", CALLS)
-def test_waits_at_most_once(name, length):
+def test_waits_no_more_often_than_it_must(name, length):
     events = events_of(CALLS[name], *on_gpu(host_inputs(length)))
-    assert len(names(events, "sync")) == names(events, "copy").count("d2h") == (name in WAITING)
+    waits = 2 if name == "unique" else name in WAITING
+    assert len(names(events, "sync")) == names(events, "copy").count("d2h") == waits
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in GROUPING])
 def test_small_inputs_take_one_launch(name):
     launches = names(events_of(CALLS[name], *on_gpu(host_inputs(LENGTHS[0]))), "launch")
     earlier = {

@@ -28,9 +28,9 @@ try:
     phi.where_index(object())
 except phi.InvalidArgumentError:
     kernels = phi.kernels(backend="cuda")
-    print(len(kernels), {len(kernel.dtypes) for kernel in kernels}, "cupy" in sys.modules)
+    print(len(kernels), sorted({len(kernel.dtypes) for kernel in kernels}), "cupy" in sys.modules)
 """
-    assert output_of(code) == "16 {15} False\n"
+    assert output_of(code) == "20 [4, 13, 15] False\n"
 
 
 def test_a_missing_cupy_is_named_with_what_to_do():

@@ -25,6 +25,14 @@ ASYNCHRONOUS = {
     "segment_max_fill": lambda m, x, i: phi.segment_reduce(
         x, i[:, 0], size=99, reduce="max", mode="fill"
     ),
+    "gather_reduce_fill": lambda m, x, i: phi.gather_reduce(
+        x, i[::-1, 0], i[:, 0], size=len(x) // 2, weight=x, mode="fill"
+    ),
+    "gather_dot_clip": lambda m, x, i: phi.gather_dot(
+        x.reshape(-1, 4), i[:, 0], x.reshape(-1, 4), i[::-1, 0], mode="clip"
+    ),
+    # The exponential of zero is exact.
+    "softmax_fill": lambda m, x, i: phi.segment_softmax(x * 0, i[:, 0], size=99, mode="fill"),
 }
 WAITING = {
     "where_index": lambda m, x, i: phi.where_index(m),
@@ -38,6 +46,8 @@ WAITING = {
     "compress": lambda m, x, i: phi.compress(m, (x, i)),
     "boolean_scatter": lambda m, x, i: phi.boolean_scatter(x, m, x[: len(m) // 2]),
     "segment": lambda m, x, i: phi.segment_reduce(x, i[:, 0], size=len(x)),
+    "gather_reduce": lambda m, x, i: phi.gather_reduce(x, i[::-1, 0], i[:, 0], size=len(x)),
+    "unique": lambda m, x, i: phi.unique(x, return_inverse=True),
 }
 CALLS = ASYNCHRONOUS | WAITING
 #: For one block, and for several launches.

@@ -12,6 +12,7 @@ DTYPES = [
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", ml_dtypes.bfloat16, "float32", "float64", "complex64", "complex128"),
 ]
+FLOATS = ["float16", ml_dtypes.bfloat16, "float32", "float64"]
 # On both sides of a warp, a block, a segment, the one-block limit and a chunk.
 EDGES = [0, 1, 2, 3, 31, 33, 256, 257, 1023, 1025, 4096, 8192, 8193, 32768, 32769, 70001]
 MODES = ["raise", "clip", "fill"]
@@ -229,6 +230,74 @@ class Cases:
         attrs = {"size": size, "reduce": reduce, "axis": axis, "mode": self.pick(MODES)}
         return [make(shape), self.laid_out(ids)], attrs
 
+    def edge_count(self, row):
+        return min(self.pick([*EDGES, *EDGES[7:]]), 600_000 // max(math.prod(row), 1))
+
+    def row(self):
+        """The shape of a row of a float dtype, which is often a whole number of 16-byte packs."""
+        self.dtype = np.dtype(self.pick(FLOATS))
+        widths = [(), (1,), (3,), (4,), (8,), (24,), (47,), (64,), (264,), (1030,)]
+        heads = [(1, 16), (4, 8), (3, 5), (2, 3, 8), (5, 0)]
+        return self.pick(widths + heads)
+
+    def row_ids(self, count, size, wraps):
+        """An index with even or skewed counts, at times sorted, and at times out of range."""
+        low, high = -size if wraps else 0, size
+        if self.rng.random() < 0.25:
+            low, high = low - 1, high + 1
+        dtype = self.pick(["int32", "int64"]) if high < 2**31 else "int64"
+        shares = self.rng.random(count) ** self.pick([1, 1, 4, 100])
+        ids = np.floor(low + shares * (high - low)).astype(dtype)
+        if self.rng.random() < 0.35:
+            ids.sort()
+        if count and self.rng.random() < 0.15:
+            far = 2**32 if ids.itemsize == 8 else 2**31 - 1
+            ids[self.rng.integers(count)] = self.pick([0, 0, far, -far])
+        return self.laid_out(ids)
+
+    def table(self, row):
+        return self.small_numbers((min(self.pick(EDGES), 100_000 // max(math.prod(row), 1)), *row))
+
+    def gather_reduce(self):
+        row = self.row()
+        x, size, count = self.table(row), len(self.table(row)), self.edge_count(row)
+        inputs = [x, self.row_ids(count, len(x), True), self.row_ids(count, size, False)]
+        if self.rng.random() < 0.75:
+            inputs.append(self.small_numbers((count, *row[: self.rng.integers(len(row) + 1)])))
+        reduce = self.pick(["add", "add", "mean", "min", "max"])
+        return inputs, {"size": size, "reduce": reduce, "mode": self.pick(MODES)}
+
+    def gather_dot(self):
+        row = self.row() or (2,)
+        a, b, count = self.table(row), self.table(row), self.edge_count(row)
+        inputs = [a, self.row_ids(count, len(a), True), b, self.row_ids(count, len(b), True)]
+        return inputs, {"mode": self.pick(MODES)}
+
+    def segment_softmax(self):
+        row = self.row()
+        size, count = self.pick([*EDGES, 10**7, 2**31 - 2, 2**40]), self.edge_count(row)
+        inputs = [self.small_numbers((count, *row)), self.row_ids(count, size, False)]
+        return inputs, {"size": size, "mode": self.pick(MODES)}
+
+    def unique(self):
+        """Rows are drawn from a pool, in which some are alike for most of their length."""
+        self.dtype = np.dtype(self.pick(DTYPES[:-2]))
+        shape = self.pick([self.shape(), (self.pick(EDGES), self.pick([2, 3])), (257, 150)])
+        axis = self.pick([None, 0]) if shape else None
+        rank = len(shape) if axis is None else 1
+        make = self.pick([self.data, self.data, self.small_numbers])
+        pool = make((self.pick([1, 2, 100, 3000]), math.prod(shape[rank:]))).copy()
+        alike = self.rng.integers(pool.shape[1] + 1)
+        pool[1::2, :alike] = pool[:1, :alike]
+        bits = pool.view(f"u{pool.itemsize}")
+        bits >>= self.pick([0, 0, int(self.rng.integers(8 * pool.itemsize))])
+        drawn = pool[self.rng.integers(len(pool), size=shape[:rank])]
+        x = self.pick([self.laid_out(np.reshape(drawn, shape))] * 2 + [make(shape)])
+        flags = {
+            f"return_{name}": self.rng.random() < 0.6 for name in ("index", "inverse", "counts")
+        }
+        return [x], {"axis": axis, **flags}
+
     def out(self, inputs, shape, dtype):
         """The position of an input that can take the result, or else a new array for it."""
         fitting = [
@@ -245,7 +314,7 @@ OPS = [
     *("where_index", "where_index_static", "count_nonzero", "masked_select"),
     *("masked_select_static", "where", "where_grad", "boolean_mask", "masked_scatter"),
     *("gather_nd", "scatter_nd", "take", "nonzero", "compress", "boolean_scatter"),
-    "segment_reduce",
+    *("segment_reduce", "gather_reduce", "gather_dot", "segment_softmax", "unique"),
 ]
 OPS_WITH_OUT = [
     *("where", "masked_scatter", "gather_nd", "scatter_nd", "take", "boolean_scatter"),
@@ -263,6 +332,19 @@ def outcome(op, inputs, attrs):
     return [(array.shape, array.dtype, array.tobytes()) for array in arrays]
 
 
+def agree(op, found, expected):
+    """Compare bits, but for the sign of a product's zero and the rounding of a softmax."""
+    multiplies = op in ("gather_reduce", "gather_dot", "segment_softmax")
+    if not multiplies or isinstance(found, str) or isinstance(expected, str):
+        return found == expected
+    (shape, dtype, ours), (*kind, theirs) = *found, *expected
+    info = ml_dtypes.finfo(dtype)
+    relative = {2: float(info.eps), 4: 2e-6, 8: 1e-11}[dtype.itemsize]
+    bounds = (relative, float(info.smallest_subnormal)) if op == "segment_softmax" else (0, 0)
+    arrays = (np.frombuffer(data, dtype).astype("float64") for data in (ours, theirs))
+    return [shape, dtype] == kind and np.allclose(*arrays, *bounds, equal_nan=True)
+
+
 def check(op, seed, on_gpu=mirrored):
     cases = Cases([seed, OPS.index(op)])
     inputs, attrs = getattr(cases, op)()
@@ -278,7 +360,7 @@ def compare(op, inputs, attrs, on_gpu, label, choose_out=None):
     def require_expected(**out):
         with phi.options(fallback="error"):
             found = outcome(op, placed, attrs | out)
-        if found != expected:
+        if not agree(op, found, expected):
             arrays = [(a.dtype, a.shape, a.strides) for a in inputs if isinstance(a, np.ndarray)]
             errors = [result for result in (found, expected) if isinstance(result, str)]
             raise AssertionError(f"{label} differs: {arrays} {attrs} {list(out)} {errors}")
@@ -306,6 +388,28 @@ def check_long_scatters(on_gpu=mirrored):
         compare("segment_reduce", inputs, attrs, on_gpu, f"a sum of {rows} rows")
 
 
+def check_long_lists(on_gpu=mirrored):
+    """Reach each plan of the sort with two columns, and rows that take several launches."""
+    cases = Cases(0)
+    cases.dtype = np.dtype("float32")
+    for count, row, weight, size in [
+        (140_001, (4,), (4,), 513),
+        (530_001, (2, 4), (2,), 300_000),
+        (530_001, (), (), 9),
+        (600, (150_000,), (), 7),
+    ]:
+        x, sources = cases.small_numbers((5, *row)), cases.rng.integers(-5, 6, count)
+        targets = (size ** cases.rng.random(count) * 1.1).astype("int64") - 1
+        for ids in targets, np.sort(targets):
+            inputs = [x, sources, ids, cases.small_numbers((count, *weight))]
+            attrs = {"size": size, "reduce": "mean", "mode": "fill"}
+            compare("gather_reduce", inputs, attrs, on_gpu, f"a mean of {count} edges")
+    for count, bits in (140_001, 64), (530_001, 40), (530_001, 20):
+        keys = cases.rng.choice(cases.rng.integers(0, 2**bits, count, "uint64"), count)
+        attrs = dict.fromkeys(["return_index", "return_inverse", "return_counts"], True)
+        compare("unique", [keys], attrs, on_gpu, f"{count} keys of {bits} bits")
+
+
 if __name__ == "__main__":
     import cupy
 
@@ -317,5 +421,6 @@ if __name__ == "__main__":
                 check(op, seed)
         if 0 in seeds:
             check_long_scatters()
+            check_long_lists()
     kernels = sorted({event.name for event in trace.events if event.kind == "launch"})
     print(f"{len(seeds) * len(OPS)} cases agreed with the reference, and ran {', '.join(kernels)}")

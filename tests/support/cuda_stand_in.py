@@ -38,6 +38,10 @@ ASYNCHRONOUS = {
     "take_fill": lambda m, x, i: phi.take(x, i, mode="fill"),
     "boolean_scatter_scalar": lambda m, x, i: phi.boolean_scatter(x, m, 2.5),
     "segment_fill": lambda m, x, i: phi.segment_reduce(x, _flat(i), size=99, mode="fill"),
+    "gather_reduce_fill": lambda m, x, i: phi.gather_reduce(
+        x, _flat(i), _flat(i), size=99, weight=x, mode="fill"
+    ),
+    "softmax_clip": lambda m, x, i: phi.segment_softmax(x, _flat(i), size=99, mode="clip"),
 }
 WAITING = {
     "where_index": lambda m, x, i: phi.where_index(m),
@@ -51,6 +55,7 @@ WAITING = {
     "compress": lambda m, x, i: phi.compress(m, (x, i)),
     "boolean_scatter": lambda m, x, i: phi.boolean_scatter(x, m, [1, 2, 3]),
     "segment": lambda m, x, i: phi.segment_reduce(x, _flat(i), size=99, reduce="mean"),
+    "gather_reduce": lambda m, x, i: phi.gather_reduce(x, _flat(i), _flat(i), size=99),
 }
 CALLS = ASYNCHRONOUS | WAITING
 #: For one block, for a mask that needs no scan, and for one that does.

@@ -111,6 +111,16 @@ struct Float64 {
   }
 };
 
+// Decodes a float for arithmetic, in which the bits of a NaN need not survive.
+template <class Dtype>
+PHI_INLINE auto to_operand(typename Dtype::T bits) {
+  return Dtype::decode(bits);
+}
+template <>
+PHI_INLINE auto to_operand<Float16>(u16 bits) {
+  return half_to_float(bits);
+}
+
 template <class Real>
 struct Complex {
   using Part = Real;

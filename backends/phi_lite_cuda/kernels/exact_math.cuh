@@ -9,11 +9,29 @@ PHI_INLINE float exact_add(float a, float b) {
   return sum;
 }
 
+PHI_INLINE float exact_multiply(float a, float b) {
+  float product;
+  asm("mul.rn.f32 %0, %1, %2;" : "=f"(product) : "f"(a), "f"(b));
+  return product;
+}
+
+PHI_INLINE float exact_fma(float a, float b, float c) {
+  float result;
+  asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(result) : "f"(a), "f"(b), "f"(c));
+  return result;
+}
+
 PHI_INLINE float exact_divide(float a, float b) {
   float quotient;
   asm("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
   return quotient;
 }
+
+// Doubles are never flushed.
+PHI_INLINE double exact_add(double a, double b) { return a + b; }
+PHI_INLINE double exact_multiply(double a, double b) { return a * b; }
+PHI_INLINE double exact_fma(double a, double b, double c) { return fma(a, b, c); }
+PHI_INLINE double exact_divide(double a, double b) { return a / b; }
 
 PHI_INLINE double float_to_double(float value) {
   double result;

@@ -11,6 +11,56 @@ PHI_INLINE i64 read_index(const void* data, i64 offset, bool is_int64, bool once
   return is_int64 ? read(wide) : read(narrow);
 }
 
+template <class T, class Word, int kCount, class Row>
+PHI_INLINE void read_column_as(const Column& column, Word (&words)[kCount], Row row) {
+#pragma unroll
+  for (int j = 0; j < kCount; ++j) {
+    const T value = read(static_cast<const T*>(column.data) + row(j) * column.stride);
+    const bool fits = sizeof(T) <= sizeof(Word) || value == i32(value);
+    words[j] = fits ? Word(value) : 0x7fffffffu + (value < 0);
+  }
+}
+
+// Sets `words[j]` to the signed word of row `row(j)`. One that does not fit is clamped, so that an
+// index that is out of range stays so.
+template <class Word, int kCount, class Row>
+PHI_INLINE void read_column(const Column& column, Word (&words)[kCount], Row row) {
+  if (!column.data) {
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) words[j] = Word(row(j));
+  } else if (column.bytes == 4) {
+    read_column_as<i32>(column, words, row);
+  } else if (column.bytes == 8) {
+    read_column_as<i64>(column, words, row);
+  } else {
+    read_column_as<i16>(column, words, row);
+  }
+}
+
+// Moves `value` onto an axis, and returns whether it was out of range and is not to be clipped.
+PHI_INLINE bool confine(i64& value, i64 size, bool wraps, bool clips) {
+  if (value < 0 && wraps) value += size;
+  if (u64(value) < u64(size)) return false;
+  value = value < 0 ? 0 : size - 1;
+  return !clips;
+}
+
+// Returns the row that a word of `read_column` names, or -1 if it is out of range.
+template <class Word>
+PHI_INLINE i64 row_of(const Bounds& bounds, Word word) {
+  i64 value = typename Axis<Word>::Stride(word);
+  if (!confine(value, bounds.size, bounds.wraps, bounds.clips)) return value;
+  if (bounds.error) *bounds.error = 1;
+  return -1;
+}
+
+// Returns the row that element `at` of an index names, or -1 if it is out of range.
+PHI_INLINE i64 row_at(const RowIndex& index, i64 at) {
+  u64 word[1];
+  read_column(index.column, word, [&](int) { return at; });
+  return row_of(index.bounds, word[0]);
+}
+
 // Sets `offset[j]` to the offset that row `row[j]` of the index points to. Bit j of the result is
 // set if that row is out of range.
 template <bool kOnce = false, class Layout, int kCount>
@@ -35,12 +85,8 @@ PHI_INLINE u32 resolve(const Indexer<Layout>& indexer, const i64 (&row)[kCount],
     }
 #pragma unroll
     for (int j = 0; j < kCount; ++j) {
-      i64 value = values[j] < 0 && indexer.wraps ? values[j] + axis.size : values[j];
-      if (u64(value) >= u64(axis.size)) {
-        bad |= u32(!indexer.clips) << j;
-        value = value < 0 ? 0 : axis.size - 1;
-      }
-      offset[j] += value * axis.stride;
+      bad |= u32(confine(values[j], axis.size, indexer.wraps, indexer.clips)) << j;
+      offset[j] += values[j] * axis.stride;
     }
   }
   if (bad && indexer.error) *indexer.error = 1;

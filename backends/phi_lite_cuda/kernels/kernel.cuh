@@ -43,6 +43,15 @@ PHI_INLINE T min_of(T a, T b) {
   return b < a ? b : a;
 }
 
+// Finds the end of a range that holds `at`, by exponential search.
+template <class IsInside>
+PHI_INLINE i64 end_of_range(i64 at, IsInside is_inside) {
+  i64 step = 1;
+  for (; is_inside(at + step); step *= 2) at += step;
+  while (step /= 2) at += is_inside(at + step) ? step : 0;
+  return at + 1;
+}
+
 PHI_INLINE int lane_index() { return threadIdx.x & 31; }
 PHI_INLINE int warp_index() { return threadIdx.x >> 5; }
 PHI_INLINE i64 grid_thread() { return i64(blockIdx.x) * kThreads + threadIdx.x; }

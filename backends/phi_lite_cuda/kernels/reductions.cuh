@@ -30,10 +30,8 @@ struct Add {
   PHI_INLINE static Accumulator mean(Accumulator sum, i64 count) {
     if constexpr (Dtype::kKind != Kind::kFloat) {
       return sum;  // The host refuses it.
-    } else if constexpr (sizeof(Accumulator) == 4) {
-      return exact_divide(sum, float(count));
     } else {
-      return sum / Accumulator(count);
+      return exact_divide(sum, Accumulator(count));
     }
   }
   PHI_INLINE static T to_element(Accumulator sum) {

@@ -99,14 +99,9 @@ struct RunReducer {
     partial(level, first, column) = sums;
   }
 
-  // Finds the end of the run that holds `at`, by exponential search.
   PHI_INLINE i64 end_of_run(i64 at) const {
     const Key key = sorted.keys[at];
-    const auto is_inside = [&](i64 k) { return k < runs.rows && sorted.keys[k] == key; };
-    i64 step = 1;
-    for (; is_inside(at + step); step *= 2) at += step;
-    while (step /= 2) at += is_inside(at + step) ? step : 0;
-    return at + 1;
+    return end_of_range(at, [&](i64 k) { return k < runs.rows && sorted.keys[k] == key; });
   }
 
   // Returns `old`, reduced with the run of sorted rows from `start` to `end`.

@@ -1,4 +1,4 @@
-// One pass of a stable radix sort of (key, row) pairs, by up to 9 bits: count, scan, then move.
+// One pass of a stable radix sort, by up to 9 bits: count, scan, then move.
 #include "arguments/scatter.cuh"
 #include "index.cuh"
 #include "scan.cuh"
@@ -26,6 +26,7 @@ struct Pass {
 
   const SortArguments<Key>& a;
 
+  PHI_INLINE bool is_needless() const { return a.is_unsorted && !read(a.is_unsorted); }
   PHI_INLINE u32 digits() const { return 1u << a.bits; }
   PHI_INLINE int digit(Key key) const { return int(key >> a.shift) & (digits() - 1); }
   PHI_INLINE bool owns_digits() const { return 2 * threadIdx.x < digits(); }
@@ -82,11 +83,13 @@ struct Pass {
   }
 };
 
+template <int kPerThread>
 PHI_INLINE void count_digits(const SortArguments<Key>& a) {
-  const Pass<kLong> pass{a};
+  const Pass<kPerThread> pass{a};
+  if (pass.is_needless()) return;
   __shared__ __align__(8) u32 histogram[kMaxDigits];
   pair_of_thread(histogram) = {};
-  Key keys[kLong];
+  Key keys[kPerThread];
   pass.load(keys);
   __syncthreads();
 #pragma unroll
@@ -95,8 +98,31 @@ PHI_INLINE void count_digits(const SortArguments<Key>& a) {
   pass.store_counts(pair_of_thread(histogram));
 }
 
-template <int kPerThread>
-PHI_INLINE void list_cells(const ListCellsArguments<PHI_LAYOUT>& a) {
+// Sets `cells[j]` to the cell of row `row(j)`, or to `skipped` if its index is bad.
+template <int kCount, class Row>
+PHI_INLINE void read_cells(const Indexer<PHI_LAYOUT>& indexer, Key skipped, Key (&cells)[kCount],
+                           Row row) {
+  i64 rows[kCount], offsets[kCount];
+#pragma unroll
+  for (int j = 0; j < kCount; ++j) rows[j] = row(j);
+  const u32 bad = resolve(indexer, rows, offsets);
+#pragma unroll
+  for (int j = 0; j < kCount; ++j) cells[j] = bad >> j & 1 ? skipped : Key(offsets[j]);
+}
+
+template <int kCount, class Row>
+PHI_INLINE void read_cells(const RowIndex& index, Key skipped, Key (&cells)[kCount], Row row) {
+  read_column(index.column, cells, row);
+#pragma unroll
+  for (Key& cell : cells) {
+    const i64 found = row_of(index.bounds, cell);
+    cell = found < 0 ? skipped : Key(found);
+  }
+}
+
+// A thread reads `kUnroll` rows of the index at once.
+template <int kPerThread, int kUnroll, class Index>
+PHI_INLINE void list_cells(const ListCellsArguments<Key, Index>& a) {
   const Pass<kPerThread> pass{a.pass};
   __shared__ __align__(8) u32 histogram[kMaxDigits];
   pair_of_thread(histogram) = {};
@@ -104,26 +130,36 @@ PHI_INLINE void list_cells(const ListCellsArguments<PHI_LAYOUT>& a) {
     a.cleared[at] = 0;
   }
   __syncthreads();
-  constexpr int kUnroll = kPerThread < 8 ? kPerThread : 8;
+  const Key first = Key(pass.position(0)), last = Key(a.pass.size - 1);
+  // The key that this lane held last. For the last lane it is the one before the warp's next 32.
+  Key held[1] = {};
+  if (a.pass.is_unsorted && lane_index() == 31 && first >= 32) {
+    read_cells(a.index, a.skipped, held, [&](int) { return i64(min_of<Key>(first - 32, last)); });
+  }
+  bool is_unsorted = false;
 #pragma unroll 1
-  for (int done = 0; done < kPerThread; done += kUnroll) {
-    i64 rows[kUnroll], cells[kUnroll];
-#pragma unroll
-    for (int j = 0; j < kUnroll; ++j) rows[j] = min_of(pass.position(done + j), a.pass.size - 1);
-    const u32 bad = resolve(a.indexer, rows, cells);
+  for (Key row = first; row < first + 32 * kPerThread; row += 32 * kUnroll) {
+    Key keys[kUnroll];
+    read_cells(a.index, a.skipped, keys,
+               [&](int j) { return i64(min_of<Key>(row + 32 * j, last)); });
 #pragma unroll
     for (int j = 0; j < kUnroll; ++j) {
-      if (pass.position(done + j) >= a.pass.size) continue;
-      const Key key = Key(bad >> j & 1 ? a.skipped : cells[j]);
-      a.keys[rows[j]] = key;
-      atomicAdd(histogram + pass.digit(key), 1u);
+      const Key offered = lane_index() == 31 ? held[0] : keys[j];
+      is_unsorted |= keys[j] < __shfl_sync(kAllLanes, offered, lane_index() + 31);
+      held[0] = keys[j];
+      if (row + 32 * j > last) continue;
+      a.keys[row + 32 * j] = keys[j];
+      atomicAdd(histogram + pass.digit(keys[j]), 1u);
     }
   }
-  __syncthreads();
+  if (__syncthreads_or(is_unsorted) && a.pass.is_unsorted && threadIdx.x == 0) {
+    *a.pass.is_unsorted = 1;
+  }
   pass.store_counts(pair_of_thread(histogram));
 }
 
 PHI_INLINE void scan_digits(const SortArguments<Key>& a) {
+  if (Pass<kLong>{a}.is_needless()) return;
   Key* counts = a.counts;
   const i64 tiles = a.tiles;
   constexpr int kUnroll = 4;
@@ -161,11 +197,17 @@ template <int kPerThread>
 PHI_INLINE void move_by_digit(const SortArguments<Key>& a) {
   constexpr int kTile = kThreads * kPerThread;
   const Pass<kPerThread> pass{a};
+  if (pass.is_needless()) return;
   __shared__ __align__(4) u16 starts[kWarps][kMaxDigits];
   __shared__ __align__(16) Key to_global[kMaxDigits];
-  __shared__ Key tile_keys[kTile], tile_rows[kTile];
+  __shared__ Key tile_keys[kTile], tile_words[kTile];
   Key keys[kPerThread];
   pass.load(keys);
+  // Each column is loaded a step before it is needed.
+  Key words[kPerThread];
+  const Key first_row = Key(pass.position(0)), last_row = Key(a.size - 1);
+  const auto row = [&](int j) { return i64(min_of<Key>(first_row + 32 * j, last_row)); };
+  read_column(a.columns[0], words, row);
   for (int warp = 0; warp < kWarps; ++warp) pair_of_thread(starts[warp]) = {};
   // While the keys load, find where this tile's first key with each digit goes in the output.
   if (gridDim.x > 1) {
@@ -212,11 +254,9 @@ PHI_INLINE void move_by_digit(const SortArguments<Key>& a) {
   for (int j = 0; j < kPerThread; ++j) {
     ranks[j] += own_starts[pass.digit(keys[j])];
     tile_keys[ranks[j]] = keys[j];
-    const i64 position = pass.position(j);
-    keys[j] = a.rows && position < a.size ? read(a.rows + position) : Key(position);
+    tile_words[ranks[j]] = words[j];
   }
-#pragma unroll
-  for (int j = 0; j < kPerThread; ++j) tile_rows[ranks[j]] = keys[j];
+  if (a.sorted_columns[1]) read_column(a.columns[1], words, row);
   __syncthreads();
 
   const int valid_count = int(min_of<i64>(a.size - i64(blockIdx.x) * kTile, kTile));
@@ -224,7 +264,7 @@ PHI_INLINE void move_by_digit(const SortArguments<Key>& a) {
   for (int k = threadIdx.x; k < valid_count; k += kThreads) {
     const Key key = tile_keys[k], to = to_global[pass.digit(key)] + k;
     a.sorted_keys[to] = key;
-    a.sorted_rows[to] = tile_rows[k];
+    if (a.sorted_columns[0]) a.sorted_columns[0][to] = tile_words[k];
     if (a.next_counts) {
       // One lane adds for all that share a counter, since equal keys would contend for it.
       const u32 slot = u32(to / kTile) * pass.digits() + pass.digit(key >> a.bits);
@@ -232,12 +272,27 @@ PHI_INLINE void move_by_digit(const SortArguments<Key>& a) {
       if (peers >> lane_index() == 1) atomicAdd(a.next_counts + slot, Key(__popc(peers)));
     }
   }
+
+  if (!a.sorted_columns[1]) return;
+  __syncthreads();
+#pragma unroll
+  for (int j = 0; j < kPerThread; ++j) tile_words[ranks[j]] = words[j];
+  __syncthreads();
+#pragma unroll 4
+  for (int k = threadIdx.x; k < valid_count; k += kThreads) {
+    a.sorted_columns[1][Key(to_global[pass.digit(tile_keys[k])] + k)] = tile_words[k];
+  }
 }
 
-PHI_KERNEL(count_digits, count_digits, SortArguments<Key>)
+PHI_KERNEL(count_digits_short, count_digits<kShort>, SortArguments<Key>)
+PHI_KERNEL(count_digits_long, count_digits<kLong>, SortArguments<Key>)
 PHI_KERNEL(scan_digits, scan_digits, SortArguments<Key>)
-PHI_KERNEL(list_cells_short, list_cells<kShort>, ListCellsArguments<PHI_LAYOUT>)
-PHI_KERNEL(list_cells_long, list_cells<kLong>, ListCellsArguments<PHI_LAYOUT>)
+PHI_KERNEL(list_cells_short, (list_cells<kShort, kShort>),
+           ListCellsArguments<Key, Indexer<PHI_LAYOUT>>)
+PHI_KERNEL(list_cells_long, (list_cells<kLong, 8>), ListCellsArguments<Key, Indexer<PHI_LAYOUT>>)
+PHI_KERNEL(list_rows_short, (list_cells<kShort, kShort>), ListCellsArguments<Key, RowIndex>)
+PHI_KERNEL(list_rows_long, (list_cells<kLong, 4>), ListCellsArguments<Key, RowIndex>)
 PHI_KERNEL(move_by_digit_short, move_by_digit<kShort>, SortArguments<Key>)
-// Left alone, the compiler takes 88 registers for this one, and only two blocks fit on an SM.
-PHI_BOUNDED_KERNEL((kThreads, 4), move_by_digit_long, move_by_digit<kLong>, SortArguments<Key>)
+// Left alone, the compiler takes so many registers for this one that only two blocks fit on an SM.
+// On an H200, three were 5% faster than four.
+PHI_BOUNDED_KERNEL((kThreads, 3), move_by_digit_long, move_by_digit<kLong>, SortArguments<Key>)

@@ -10,9 +10,7 @@ void copy_into(Launcher& gpu, const View& view, DType dtype, char* out) {
   if (view.size() == 0) return;
   const bool casts = view.dtype != dtype;
   const int size = std::max(view.dtype.size, dtype.size);
-  const Program program =
-      casts ? Program{"cast.cu", size, device_type(view.dtype), device_type(dtype)}
-            : copy_program(size);
+  const Program program = casts ? cast_program(view.dtype, dtype) : copy_program(size);
   const View inputs[] = {with_zero_strides(view)};
   walk_elements(inputs, size,
                 [&](LayoutKind layout_kind, const char* variant, int64_t blocks, const auto& walk) {

@@ -6,6 +6,9 @@
 namespace phi::cuda {
 
 inline Program copy_program(int size) { return {"copy.cu", size}; }
+inline Program cast_program(DType from, DType to) {
+  return {"cast.cu", std::max(from.size, to.size), device_type(from), device_type(to)};
+}
 
 // Writes an aligned array to `out` in C order, as `dtype`.
 void copy_into(Launcher& gpu, const View& view, DType dtype, char* out);

@@ -16,6 +16,10 @@ inline Mode mode_of(const Attribute& attribute) {
 
 inline Program bad_index_program() { return {"bad_index.cu"}; }
 
+inline Column column_of(const View& view) {
+  return {view.data, element_stride(view, 0), view.dtype.size};
+}
+
 // An array of int32 or int64, read as rows of coordinates in `x` that follow its batch axes.
 class Index {
  public:
@@ -25,6 +29,9 @@ class Index {
   static Index along(const View& index, const Dims& x_shape, int axis, Mode mode);
   // As `along` the first axis, but negative values are out of range. Errors name `named_axis`.
   static Index of_segments(const View& ids, const Dims& x_shape, int named_axis, Mode mode);
+
+  // Makes errors name another axis.
+  void name_axis(int axis) { named_axis_ = axis; }
 
   Mode mode() const { return mode_; }
   int depth() const { return depth_; }
@@ -41,10 +48,17 @@ class Index {
   template <class Layout>
   Indexer<Layout> indexer(volatile i64* error) const;
 
+  // Returns whether the index is a list of positions on the first axis of `x`, as `row_index`
+  // needs.
+  bool lists_rows() const { return batch_dims_ == 0 && depth() == 1 && rows_.rank() == 1; }
+  RowIndex row_index(volatile i64* error) const {
+    return {column_of(rows_), {const_cast<i64*>(error), x_shape_[0], mode_ == Mode::kClip, wraps_}};
+  }
+
   // Calls `queue(error)`, which launches kernels that read the index. Under "raise" it then waits,
-  // and throws OutOfRange for the first bad coordinate.
+  // and throws OutOfRange for the first bad coordinate, or else for that of `second`.
   template <class Queue>
-  void read_checked(Launcher& gpu, Queue queue) const;
+  void read_checked(Launcher& gpu, Queue queue, const Index* second = nullptr) const;
 
   // Throws as `read_checked` would, for a call that has nothing to launch. It may wait.
   void check(Launcher& gpu) const;
@@ -90,13 +104,14 @@ Indexer<Layout> Index::indexer(volatile i64* error) const {
 }
 
 template <class Queue>
-void Index::read_checked(Launcher& gpu, Queue queue) const {
+void Index::read_checked(Launcher& gpu, Queue queue, const Index* second) const {
   if (mode_ != Mode::kRaise || is_checked_) return queue(nullptr);
   gpu.refuse_capture();
   Mailbox mailbox(gpu);
   queue(mailbox.open());
   if (*mailbox.receive_all() == Mailbox::kEmpty) return;
   throw_if_bad(gpu);
+  if (second) second->throw_if_bad(gpu);
   throw InvalidArgument{
       "index held a value that is out of range, and then changed while the call ran. Make the "
       "current stream wait for the stream that writes index."};

@@ -10,10 +10,11 @@
 namespace phi::cuda {
 namespace {
 
-const Op* const kOps[] = {&kBooleanMask, &kBooleanScatter, &kCompress,      &kCountNonzero,
-                          &kGatherNd,    &kMaskedScatter,  &kMaskedSelect,  &kMaskedSelectStatic,
-                          &kNonzero,     &kScatterNd,      &kSegmentReduce, &kTake,
-                          &kWhere,       &kWhereGrad,      &kWhereIndex,    &kWhereIndexStatic};
+const Op* const kOps[] = {
+    &kBooleanMask, &kBooleanScatter, &kCompress,      &kCountNonzero,   &kGatherDot,
+    &kGatherNd,    &kGatherReduce,   &kMaskedScatter, &kMaskedSelect,   &kMaskedSelectStatic,
+    &kNonzero,     &kScatterNd,      &kSegmentReduce, &kSegmentSoftmax, &kTake,
+    &kUnique,      &kWhere,          &kWhereGrad,     &kWhereIndex,     &kWhereIndexStatic};
 constexpr const char* kGuardName = "phi_lite_cuda.DeviceGuard";
 
 // Runs `body(call)` as a kernel on CuPy arrays would run, and returns None or null.

@@ -47,6 +47,10 @@ struct KernelId {
   };
 };
 
+inline bool is_real_float(DType dtype) {
+  return dtype.kind == Kind::kFloat || dtype.kind == Kind::kBfloat;
+}
+
 // Returns the struct in kernels/dtypes.cuh for a dtype.
 const char* device_type(DType dtype);
 

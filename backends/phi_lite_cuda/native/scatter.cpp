@@ -26,10 +26,6 @@ DType combined_dtype(DType dtype, Reduce reduce) {
   return dtype;
 }
 
-bool is_real_float(DType dtype) {
-  return dtype.kind == Kind::kFloat || dtype.kind == Kind::kBfloat;
-}
-
 bool suits_fixed_point(DType combined, Reduce reduce) {
   return reduce == Reduce::kAdd && is_real_float(combined) && combined.size <= 4;
 }
@@ -165,7 +161,7 @@ class Scatter : Problem {
     const int64_t bytes = scales_at + cells * sizeof(u32), per_round = kThreads * kFixedPointItems;
     // With more rounds, a block adds more of a contended cell's updates in shared memory.
     const int rounds = int(std::clamp<int64_t>(updates.size() / (2048 * per_round), 1, 8));
-    const int precision = 62 - (64 - __builtin_clzll(rows));
+    const int precision = 62 - bit_width(rows);
     const Program program = fixed_point_program(dtype);
     index.read_checked(gpu, [&](volatile i64* error) {
       char* memory = gpu.workspace(bytes);
@@ -207,13 +203,11 @@ class Scatter : Problem {
 
   void by_sorting(bool has_table) {
     // Levels go up until the top one has few enough groups for a thread to add them up.
-    const int row_bits = 64 - __builtin_clzll(rows);
+    const int row_bits = bit_width(rows);
     const int levels = reduce == Reduce::kSet ? 0 : std::max(row_bits - kLevelBits, 0) / kLevelBits;
     int64_t groups = 0;
     for (int level = 1; level <= levels; ++level) groups += rows >> kLevelBits * level;
-    // Under "raise", a bad row only affects a result that is discarded, so it may go to any cell.
-    const int64_t skipped = index.mode() == Mode::kFill ? cells : 0;
-    const Sort<Layout> sort(rows, std::max(cells, skipped + 1), has_table ? cells : 0);
+    Sort<Layout> sort(gpu, layout_kind, rows, 1, has_table ? cells : 0);
     const int64_t sum_bytes = Dims{groups, row_size, std::max(dtype.size, 4)}.product();
     const double bytes = double(sort.bytes()) + double(sum_bytes);
     if (bytes >= 0x1p56) throw OutOfMemory{bytes};
@@ -221,18 +215,19 @@ class Scatter : Problem {
     index.read_checked(gpu, [&](volatile i64* error) {
       char* memory = gpu.workspace(sort.bytes() + sum_bytes);
       if (!has_table) initialise(gpu, x, out);
-      const Sorted<Key> sorted =
-          sort.run(gpu, layout_kind, memory, index.template indexer<Layout>(error), skipped);
+      sort.use(memory);
+      sort.by_cell(index, cells, error, {});
+      const Sorted<Key> sorted{sort.keys(), sort.column(0)};
       const Runs<Layout> sorted_runs = runs(packs(), levels, memory + sort.bytes());
       for (int level = 1; level <= std::max(levels, int(has_table)); ++level) {
-        Key* table = level == 1 ? sort.table(memory) : nullptr;
+        Key* table = level == 1 ? sort.table() : nullptr;
         const int64_t items = std::max((rows >> kLevelBits * level) * packs(), table ? rows : 0);
         gpu.launch(run_kernel("sum_groups"), blocks_for(items),
                    RunsArguments<Layout>{sorted, sorted_runs, table, level});
       }
       gpu.launch(run_kernel(has_table ? "merge_cells" : "apply_runs"),
                  blocks_for((has_table ? cells : rows) * packs()),
-                 RunsArguments<Layout>{sorted, sorted_runs, sort.table(memory), 0});
+                 RunsArguments<Layout>{sorted, sorted_runs, sort.table(), 0});
     });
   }
 };

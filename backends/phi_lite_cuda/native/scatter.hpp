@@ -7,6 +7,10 @@ namespace phi::cuda {
 
 enum class Reduce { kSet, kAdd, kMin, kMax, kMean };
 
+inline Reduce reduce_of(const Attribute& attribute) {
+  return attribute.choice<Reduce>({"set", "add", "min", "max", "mean"});
+}
+
 // Returns no programs for a reduction that has no meaning for the dtype.
 Programs scatter_programs(DType dtype, Reduce reduce);
 

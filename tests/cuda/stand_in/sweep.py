@@ -51,8 +51,25 @@ def calls(shape, **layout):
     phi.gather_nd(array(0, DTYPE), array((5, 1), "int64"))
 
 
+def edge_and_key_calls(count):
+    ids = array(count, "int64")
+    phi.gather_reduce(array((99, 47), DTYPE), ids, ids, size=99)
+    phi.scatter_nd(array((9, 9, 8), DTYPE), array((count, 2), "int64"), 1, reduce="add")
+    for row in (2, 3), (2, 8):
+        x = array((99, *row), DTYPE)
+        for rank in range(3):
+            phi.gather_reduce(x, ids, ids, size=99, weight=array((count, *row[:rank]), DTYPE))
+        phi.gather_dot(x, ids, x, ids)
+        phi.segment_softmax(array((count, *row), DTYPE), ids, size=99)
+    # The stand-in reports 64 bits for each column, so only rows with none go to a table.
+    for columns in 0, 2:
+        phi.unique(array((count, columns), DTYPE), axis=0, return_inverse=True)
+
+
 for narrow in 2**31 - 1, 0:
     native.set_thresholds(narrow)
+    for count in 50_000, 600_000:
+        edge_and_key_calls(count)
     for shape in (
         (64,),
         (100_000,),

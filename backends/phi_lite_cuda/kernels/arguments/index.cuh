@@ -30,6 +30,26 @@ struct Indexer {
   TargetAxis axes[Layout::kCoordinates];
 };
 
+// A word for each row: an element of an array of one axis, or if `data` is null the row's position.
+struct Column {
+  const void* data;
+  i64 stride;
+  i64 bytes;  // The size of an element, which is 2, 4 or 8.
+};
+
+// The values that an index may have on one axis, with the fields of an Indexer.
+struct Bounds {
+  i64* error;
+  i64 size;
+  bool clips, wraps;
+};
+
+// An index of one axis that names rows. It takes far fewer instructions to read than an Indexer.
+struct RowIndex {
+  Column column;
+  Bounds bounds;
+};
+
 template <class Layout>
 struct GatherArguments {
   const void* x;

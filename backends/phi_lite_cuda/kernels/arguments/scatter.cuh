@@ -15,26 +15,29 @@ inline constexpr u32 kFewTiles = 128;  // Up to this many, the sort needs no sca
 inline constexpr int kLevelBits = 5;
 inline constexpr int kFixedPointItems = 4;  // Items per thread in each round.
 
-// One pass of a stable radix sort of (key, row) pairs.
+// One pass of a stable radix sort of keys, and of up to two columns that move with them.
 template <class Key>
 struct SortArguments {
   const Key* keys;
-  const Key* rows;  // Null in the first pass, where each row is its position.
-  Key *sorted_keys, *sorted_rows;
+  Column columns[2];
+  Key *sorted_keys, *sorted_columns[2];  // Null for a column that is not there.
   Key* counts;
   Key* next_counts;  // Null, or zeros to which this pass adds the counts for the next.
+  // Null, or a zero that `list_cells` sets if the keys are out of order. If it stays zero, the
+  // other kernels do nothing.
+  Key* is_unsorted;
   i64 size, tiles;
   i32 shift, bits;  // This pass's digit, which has 1 to kMaxDigitBits bits.
 };
 
-// Makes the keys and the counts of the first pass.
-template <class Layout>
+// Makes the keys and the counts of the first pass, from an Indexer or a RowIndex.
+template <class Key, class Index>
 struct ListCellsArguments {
-  SortArguments<typename Layout::Index> pass;
-  typename Layout::Index *keys, *cleared;
+  SortArguments<Key> pass;
+  Key *keys, *cleared;
   i64 cleared_size;
-  i64 skipped;  // The key of a row whose index is bad.
-  Indexer<Layout> indexer;
+  Key skipped;  // The key of a row whose index is bad.
+  Index index;
 };
 
 // The output of a scatter, and its values before the updates.

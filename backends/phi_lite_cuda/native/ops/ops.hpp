@@ -14,9 +14,10 @@ struct Op {
   Programs (*programs)(DType dtype);
 };
 
-extern const Op kBooleanMask, kBooleanScatter, kCompress, kCountNonzero, kGatherNd, kMaskedScatter,
-    kMaskedSelect, kMaskedSelectStatic, kNonzero, kScatterNd, kSegmentReduce, kTake, kWhere,
-    kWhereGrad, kWhereIndex, kWhereIndexStatic;
+extern const Op kBooleanMask, kBooleanScatter, kCompress, kCountNonzero, kGatherDot, kGatherNd,
+    kGatherReduce, kMaskedScatter, kMaskedSelect, kMaskedSelectStatic, kNonzero, kScatterNd,
+    kSegmentReduce, kSegmentSoftmax, kTake, kUnique, kWhere, kWhereGrad, kWhereIndex,
+    kWhereIndexStatic;
 
 // Guards memory safety for callers that go around the op's schema.
 inline void require_counts(const KernelCall& call, int inputs, int attributes) {

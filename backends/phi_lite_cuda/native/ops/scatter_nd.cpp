@@ -20,10 +20,6 @@ Programs segment_programs(DType dtype) {
   return programs_for(dtype, {Reduce::kAdd, Reduce::kMin, Reduce::kMax});
 }
 
-Reduce reduce_of(const Attribute& attribute) {
-  return attribute.choice<Reduce>({"set", "add", "min", "max", "mean"});
-}
-
 void scatter_nd(KernelCall& call) {
   require_counts(call, 3, 3);
   const DType dtype = call.input(0).dtype;
