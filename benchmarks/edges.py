@@ -2,7 +2,7 @@
 
 The first table races them against PyTorch, which gets sorted edges and a ready CSR matrix with
 int32 indices. On a GPU its product is cuSPARSE. The second gives time and peak memory at ten times
-the nodes and edges.
+the edges, and then at ten times the nodes too, whose rows no longer fit the cache.
 """
 
 from __future__ import annotations
@@ -30,10 +30,11 @@ class Case(NamedTuple):
     row: tuple[int, ...]
     #: The axes of a weight, with that of the edges. 0 stands for no weight.
     weight_rank: int = 1
-    reduce: str = "add"
+    reduce: Any = "add"
     degrees: str = "uniform"
     dtype: str = "float32"
     edges: int = 1_000_000
+    degree: int = 10
 
     @property
     def name(self) -> str:
@@ -68,10 +69,10 @@ TENFOLD = (_reduce((64,)), _reduce((64,), degrees="one hot target"), _dot((64,))
 
 
 class Graph:
-    """The inputs of a case, with ten edges to a node."""
+    """The inputs of a case."""
 
     def __init__(self, torch: Any, case: Case, device: str) -> None:
-        self.torch, self.case, self.size = torch, case, case.edges // 10
+        self.torch, self.case, self.size = torch, case, case.edges // case.degree
         torch.manual_seed(0)
         uniform = partial(torch.rand, case.edges, device=device)
         floats = partial(torch.randn, dtype=getattr(torch, case.dtype), device=device)
@@ -118,7 +119,7 @@ class Graph:
         return zeros.scatter_reduce_(0, ids, rows, reduce, include_self=reduce == "sum")
 
     def with_csr(self) -> dict[str, Call]:
-        """Return PyTorch's sparse spellings, for sorted edges. Each gives a result for each head."""
+        """Return PyTorch's sparse spellings, for sorted edges. Each gives a list of heads."""
         torch, case = self.torch, self.case
         if case.op == "segment_softmax" or case.weight_rank > 2:
             return {}
@@ -136,7 +137,9 @@ class Graph:
             return {"sampled_addmm": lambda: [sampled(y, x.T).values() for x, y in pairs]}
         pairs = list(zip(matrices, xs, strict=True))
         reduce = {"add": "sum", "max": "amax"}.get(case.reduce, case.reduce)
-        calls = {"sparse.mm": lambda: [torch.sparse.mm(m, x, reduce) for m, x in pairs]}
+        calls: dict[str, Call] = {
+            "sparse.mm": lambda: [torch.sparse.mm(m, x, reduce) for m, x in pairs]
+        }
         if reduce == "sum":
             calls["CSR @"] = lambda: [m @ x for m, x in pairs]
         return calls
@@ -195,14 +198,16 @@ class Run(NamedTuple):
         return float(cuda.max_memory_allocated() - before)
 
     def tenfold(self, case: Case) -> Record:
-        record, seconds = {"case": case.name}, []
-        for label, edges in ("1x", case.edges), ("10x", 10 * case.edges):
-            call = Graph(self.torch, case._replace(edges=edges), self.device).ours()
+        record, seconds, more = {"case": case.name}, [], case._replace(edges=10 * case.edges)
+        denser = more._replace(degree=10 * case.degree)
+        for label, sized in ("1x", case), ("10x edges", denser), ("10x edges and nodes", more):
+            call = Graph(self.torch, sized, self.device).ours()
             seconds.append(self._seconds({label: call})[label])
             _held = call()  # The next result then cannot reuse this one's memory, and so counts.
-            record[label] = tables.duration(seconds[-1])
-            record[f"{label}, peak bytes an edge"] = f"{self._peak_bytes(call) / edges:.0f}"
-        return {**record, "growth of time": tables.times(seconds[1] / seconds[0])}
+            growth = tables.times(seconds[-1] / seconds[0])
+            peak = tables.mebibytes(self._peak_bytes(call))
+            record[label] = f"{tables.duration(seconds[-1])} ({growth}), {peak}"
+        return record
 
     def lines(self, table: str, cases: list[Case]) -> Iterator[str]:
         for number, case in enumerate(cases):

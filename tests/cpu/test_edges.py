@@ -126,7 +126,7 @@ def test_sources_that_do_not_fit_beside_the_target_and_the_edge(is_sorted):
 
 
 def test_a_softmax_needs_no_memory_for_its_slots():
-    found = phi.segment_softmax(np.zeros(3), [2**50, 7, 2**50], size=2**51)
+    found = phi.segment_softmax(np.zeros(3), [2**62 - 2, 7, 2**62 - 2], size=2**62 - 1)
     assert found.tolist() == [0.5, 1, 0.5]
     with pytest.raises(phi.InvalidArgumentError, match="size is too large for so many edges"):
         phi.segment_softmax(np.zeros(3), [0, 1, 2], size=2**62)
@@ -140,6 +140,17 @@ def test_exponentials_are_exact_to_a_few_bits_down_to_zero(isa, dtype, lowest, w
     found = phi.segment_softmax(values, ids, size=len(gaps))[: len(gaps)]
     powers, limits = np.exp(gaps.astype(np.longdouble)), np.finfo(dtype)
     assert_allclose(found, powers / (1 + powers), 3 * limits.eps, limits.smallest_subnormal)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+@pytest.mark.parametrize("width", [1, 4, 8, 16])
+@np.errstate(all="ignore")
+def test_each_16_bit_float_is_widened_and_rounded_like_a_cast(isa, dtype, width):
+    every = np.arange(2**16, dtype="uint16").view(dtype).reshape(-1, width)
+    index = np.arange(len(every))
+    found = phi.gather_reduce(every, index, index, np.full(len(every), 1.5, dtype))
+    expected = (every.astype("float32") * 1.5).astype(dtype)
+    assert_array_equal(found.astype("float32"), expected.astype("float32"))
 
 
 def test_a_long_segment_that_is_mostly_masked(isa):

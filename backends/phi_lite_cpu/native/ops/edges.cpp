@@ -53,7 +53,7 @@ bool EdgeIndex::Cursor::read(int64_t first, int64_t n, int64_t* rows) {
 SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool is_numbered,
                          int64_t row_length)
     : count(targets.count()), block_size(std::max<int64_t>(1024, row_length)) {
-  const int room = 63 - bit_width(targets.size), source_bits = from ? bit_width(from->size) : 0;
+  const int room = 64 - bit_width(targets.size | 1), source_bits = from ? bit_width(from->size) : 0;
   const int number_bits = bit_width(count - 1);
   require(number_bits <= room, "size is too large for so many edges. Number the slots densely.");
   const bool is_packed = source_bits + (is_numbered ? number_bits : 0) <= room;

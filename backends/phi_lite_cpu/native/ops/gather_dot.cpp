@@ -50,7 +50,7 @@ void gather_dot(Call& call, const View& a, const View& a_index, const View& b, c
   const int64_t count = shape[0], out_stride = dots.heads * a.dtype.size;
   const int64_t row_bytes = out_stride * dots.length;
   std::optional<SortedEdges> sorted;
-  if (row_bytes > kLongestUnsortedRow && count / 3 >= b.shape[0] && 2 * bit_width(count) < 63 &&
+  if (row_bytes > kLongestUnsortedRow && count / 3 >= b.shape[0] && bit_width(count) <= 32 &&
       jumps(a_ends, a_rows) && jumps(b_ends, b_rows)) {
     sorted.emplace(call, &a_ends, b_ends, true, 0);
   }

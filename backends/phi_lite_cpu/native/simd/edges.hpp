@@ -33,7 +33,8 @@ inline bool pack_edges(const EdgeList& layout, int64_t first, int64_t n, const i
   const int shift = layout.target_shift;
   const uint64_t step = uint64_t{layout.edge_mask != 0} << layout.edge_shift;
   uint64_t number = first * step;
-  for (int64_t i = 0; i < n; ++i, number += step) to[i] = targets[i] << shift | number | sources[i];
+  for (int64_t i = 0; i < n; ++i, number += step)
+    to[i] = uint64_t(targets[i]) << shift | number | sources[i];
   int64_t signs = 0;
   for (int64_t i = 1; i < n; ++i) signs |= targets[i] - targets[i - 1];
   return signs >= 0;

@@ -29,9 +29,11 @@ PHI_INLINE V load_vector(const void* from) {
 // `N` elements of `Format`, which is Float16, Bfloat16, float or double.
 template <class Layer, class Format, int N>
 struct Lanes {
-  static constexpr bool kIsHalf = std::is_class_v<Format>;
+  static constexpr bool kIsHalf = std::is_class_v<Format>,
+                        kIsFloat16 = std::is_same_v<Format, Float16>;
   using Real = std::conditional_t<kIsHalf, float, Format>;
   using V = Vector<Real, N>;
+  using Words = Vector<Bits<sizeof(Real)>, N>;
   using One = Lanes<Layer, Format, 1>;
   static constexpr int kCount = N, kSize = kIsHalf ? 2 : sizeof(Real);
 
@@ -40,21 +42,36 @@ struct Lanes {
   static PHI_INLINE V read(const char* from) {
     if constexpr (!kIsHalf) {
       return load_vector<V>(from);
-    } else if constexpr (Layer::kVectorBytes > 16) {
-      const auto wide = Layer::template widen_lanes<std::is_same_v<Format, Float16>, N>(from);
+    } else if constexpr (Layer::kConvertsFloat16) {
+      const auto wide = Layer::template widen_lanes<kIsFloat16, N>(from);
       return load_vector<V>(&wide);
+    } else if constexpr (N == 1) {
+      const uint32_t bits = Format::widen(load<uint16_t>(from));
+      return load<float>(&bits);
     } else {
-      uint32_t wide[N];
-      for (int i = 0; i < N; ++i) wide[i] = Format::widen(load<uint16_t>(from + 2 * i));
-      return load_vector<V>(wide);
+      Words bits = __builtin_convertvector(load_vector<Vector<uint16_t, N>>(from), Words) << 16;
+      if constexpr (kIsFloat16) {  // Float16::widen, for a vector.
+        using Signed = Vector<int32_t, N>;
+        const Signed magnitude = Signed(bits >> 16 & 0x7fff);
+        const V subnormal = __builtin_convertvector(magnitude, V) * 0x1p-24f;
+        const Words gap = Float16::kBiasGap + (Words(magnitude >= 0x7c00) & Float16::kBiasGap);
+        const Words normal = Words(magnitude << 13) + gap;
+        bits = (bits & 0x80000000) | (magnitude < 0x400 ? Words(subnormal) : normal);
+      }
+      return V(bits);
     }
   }
 
   static PHI_INLINE void write(char* to, V values) {
     if constexpr (!kIsHalf) {
       std::memcpy(to, &values, sizeof values);
-    } else if constexpr (Layer::kVectorBytes > 16 && std::is_same_v<Format, Float16>) {
+    } else if constexpr (Layer::kConvertsFloat16 && kIsFloat16) {
       Layer::template narrow_lanes<N>(&values, to);
+    } else if constexpr (!kIsFloat16 && N > 1) {  // Bfloat16::narrow, for a vector.
+      const auto bits = load_vector<Words>(&values);
+      const auto rounded = values == values ? bits + 0x7fff + (bits >> 16 & 1) : bits;
+      const auto halves = __builtin_convertvector(rounded >> 16, Vector<uint16_t, N>);
+      std::memcpy(to, &halves, sizeof halves);
     } else {
       uint32_t wide[N];
       std::memcpy(wide, &values, sizeof wide);
@@ -86,7 +103,7 @@ struct Lanes {
     x = vanishes ? V{} : x;
     const V rounded = x * Real(1.44269504088896340736) + kRounder, n = rounded - kRounder;
     const V r = x - n * kLn2 - n * kLn2Rest;
-    const auto power = load_vector<Vector<Bits<sizeof(Real)>, N>>(&rounded) << kFraction;
+    const auto power = load_vector<Words>(&rounded) << kFraction;
     return vanishes ? V{}
                     : series<0, kIsFloat ? 7 : 13>(r) * load_vector<V>(&power) * Real(0x1p-64);
   }

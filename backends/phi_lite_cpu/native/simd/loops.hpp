@@ -6,8 +6,8 @@
 //   compress<Size>(word, from, to)        reads 64; may write kOverrun past the chosen
 //   expand<Size>(word, from, rest, to)    writes 64; may read kOverrun past the chosen
 //   stream(from, to)                      copies kVectorBytes to an aligned address
-//   kConvertsFloat16; if so, widen8(from, to) and narrow8(from, to)
-//   widen_lanes<IsFloat16, N>(from) and narrow_lanes<N>(from, to), if kVectorBytes is over 16
+//   kConvertsFloat16; if so, widen8(from, to) and narrow8(from, to), and for one register
+//                     widen_lanes<IsFloat16, N>(from) and narrow_lanes<N>(from, to)
 //
 // Include it after PHI_BEGIN_TARGET.
 #pragma once

@@ -110,6 +110,20 @@ struct Portable {
   static PHI_INLINE void narrow8(const float* from, char* to) {
     store(to, vcvt_high_f16_f32(vcvt_f16_f32(vld1q_f32(from)), vld1q_f32(from + 4)));
   }
+
+  template <bool IsFloat16, int N>
+  static PHI_INLINE float32x4_t widen_lanes(const char* from) {
+    const uint16x4_t halves = N == 4 ? load<uint16x4_t>(from) : vdup_n_u16(load<uint16_t>(from));
+    return IsFloat16 ? vcvt_f32_f16(vreinterpret_f16_u16(halves))
+                     : vreinterpretq_f32_u32(vshll_n_u16(halves, 16));
+  }
+
+  template <int N>
+  static PHI_INLINE void narrow_lanes(const void* from, char* to) {
+    const float16x4_t halves =
+        vcvt_f16_f32(N == 4 ? load<float32x4_t>(from) : vdupq_n_f32(load<float>(from)));
+    std::memcpy(to, &halves, 2 * N);
+  }
 #else
   static constexpr bool kConvertsFloat16 = false;
 #endif
