@@ -10,13 +10,11 @@ import sys
 import ml_dtypes
 import numpy as np
 from cpu.draws import Draw
-from cpu.makers import DATA_POSITIONS, EDGE_MAKERS, MAKERS
+from cpu.makers import DATA_POSITIONS, MAKERS
 from cpu.settings import forced_isa, small_inputs_as_large
 
 import phi_lite as phi
 from phi_lite_cpu import _native
-
-ALL_MAKERS = MAKERS + EDGE_MAKERS
 
 
 def outcome(op, inputs, attrs, variant, threads=1):
@@ -119,7 +117,7 @@ def check_out(draw, op, inputs, attrs, result, case):
 @np.errstate(all="ignore")
 def check(seed):
     draw = Draw(seed)
-    maker = ALL_MAKERS[seed % len(ALL_MAKERS)]
+    maker = MAKERS[seed % len(MAKERS)]
     op, (inputs, attrs) = maker.__name__, maker(draw)
     layouts = [(array.dtype.name, array.shape, array.strides) for array in inputs]
     expected = outcome(op, inputs, attrs, "reference")

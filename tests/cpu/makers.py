@@ -190,9 +190,10 @@ MAKERS = [
     compress,
     boolean_scatter,
     unique,
+    gather_reduce,
+    gather_dot,
+    segment_softmax,
 ]
-# The CPU fuzzer also has these.
-EDGE_MAKERS = [gather_reduce, gather_dot, segment_softmax]
 # The ops that take `out=`, and the position of the input whose dtype the result has.
 DATA_POSITIONS = {
     "where": 1,

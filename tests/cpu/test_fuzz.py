@@ -1,8 +1,9 @@
 import pytest
 from cpu import fuzzer
+from cpu.makers import MAKERS
 
-OPS = len(fuzzer.ALL_MAKERS)
-each_op = pytest.mark.parametrize("op", range(OPS), ids=[m.__name__ for m in fuzzer.ALL_MAKERS])
+OPS = len(MAKERS)
+each_op = pytest.mark.parametrize("op", range(OPS), ids=[m.__name__ for m in MAKERS])
 
 
 @each_op

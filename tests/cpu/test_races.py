@@ -119,7 +119,7 @@ def test_ids_that_turn_bad(mode, width):
 @pytest.mark.parametrize("mode", ["raise", "clip", "fill"])
 def test_edges_that_lose_their_order_or_turn_bad(mode):
     x, ends = fenced(np.ones((16, 20), "float32"), at_end=True), np.arange(SIZE // 8) * 128 // SIZE
-    with changing(ends, ends[::-1].copy(), np.full_like(ends, 2**40 + 15), ends.copy()):
+    with changing(ends, ends[::-1].copy(), ends + 2**40, ends.copy()):
         for _ in range(CALLS):
             try:
                 found = phi.gather_reduce(x, ends, ends, size=16, reduce="max", mode=mode)
@@ -128,7 +128,7 @@ def test_edges_that_lose_their_order_or_turn_bad(mode):
                 shares = phi.segment_softmax(np.zeros(len(ends)), ends, size=16, mode=mode)
                 assert np.isclose(shares.sum(), np.arange(17)).any()
             except phi.OutOfRangeError as error:
-                assert (mode, error.value) == ("raise", 2**40 + 15)
+                assert (mode, error.value >> 4) == ("raise", 2**36)
 
 
 @pytest.mark.parametrize("axis", [None, 0])
