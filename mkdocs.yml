@@ -8,6 +8,7 @@ nav:
   - Home: index.md
   - Speed up a program:
       - accelerate.md
+      - graphs.md
       - performance.md
   - Call the ops:
       - guide.md

@@ -18,6 +18,9 @@ from phi_lite._cli.records import dtype_list
 DOCS = Path(__file__).parent.parent / "docs"
 MODULES = "phi_lite", "phi_lite.testing", "phi_lite_xpu"
 NOTICE = "<!-- Written by tools/generate_docs.py. -->"
+#: Their messages could be fused, but they do not call `propagate`, or always pass it a sparse
+#: adjacency or several aggregations.
+NEVER_FUSED = {"FusedGATConv", "GravNetConv", "MessagePassing", "PANConv"}
 CLI_PREFACE = """\
 `phi-lite` and `python -m phi_lite` are the same program, and `--help` prints each section of this
 page. Results go to stdout, and progress and warnings to stderr. With `--json`, what a plugin prints
@@ -142,11 +145,33 @@ def cli_page() -> str:
     return "\n".join([f"# Command line\n\n{NOTICE}\n", CLI_PREFACE, *sections])
 
 
+def graphs_page() -> str:
+    """Return the page with its table of fused layers, or as it is without torch_geometric."""
+    page = (DOCS / "graphs.md").read_text()
+    try:
+        from torch_geometric.nn import MessagePassing, conv
+    except (ImportError, AttributeError):  # the second, on a PyTorch with no TorchScript
+        return page
+    from phi_lite._torch.graph_layers.propagation import ops_of
+
+    by_ops: dict[tuple[str, ...], list[str]] = {}
+    for name in sorted(set(conv.classes) - NEVER_FUSED):
+        if issubclass(kind := getattr(conv, name), MessagePassing) and (ops := ops_of(kind)):
+            by_ops.setdefault(ops, []).append(name)
+    lines = ["| layers | ops |", "|---|---|"]
+    for ops, names in by_ops.items():
+        cells = [", ".join(f"`{one}`" for one in cell) for cell in (names, ops)]
+        lines.append(f"| {' | '.join(cells)} |")
+    table = "\n\n" + "\n".join(lines) + "\n\n"
+    return re.sub("(?<=<!-- layers:start -->).*(?=<!-- layers:end -->)", table, page, flags=re.S)
+
+
 def main() -> None:
     for name, text in {
         "support.md": support_page(),
         "api.md": api_page(),
         "cli.md": cli_page(),
+        "graphs.md": graphs_page(),
     }.items():
         if "--check" not in sys.argv:
             (DOCS / name).write_text(text)

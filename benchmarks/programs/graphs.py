@@ -41,9 +41,11 @@ def gnn_gcn(device: str, shrink: int, nodes: int = 100_000, edges: int = 1_000_0
     return _full_batch(model, device, nodes // shrink, edges // shrink)
 
 
-def gnn_gat(device: str, shrink: int) -> Step:
-    model = nn.GAT(64, 32, num_layers=2, out_channels=16, heads=2)
-    return _full_batch(model, device, 50_000 // shrink, 500_000 // shrink)
+def gnn_gat(
+    device: str, shrink: int, nodes: int = 50_000, edges: int = 500_000, heads: int = 2
+) -> Step:
+    model = nn.GAT(64, 16 * heads, num_layers=2, out_channels=16, heads=heads)
+    return _full_batch(model, device, nodes // shrink, edges // shrink)
 
 
 def graph_subgraph(device: str, shrink: int) -> Step:

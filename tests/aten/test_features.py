@@ -1,5 +1,7 @@
 """PyTorch's features, and other libraries' models, give the same results under `accelerate`."""
 
+import re
+
 import pytest
 import torch
 from support.processes import run_python
@@ -15,7 +17,8 @@ def same_with_and_without(call, **tolerances):
     with phi.accelerate(always=True) as run:
         found = call()
     torch.testing.assert_close(found, expected, **tolerances)
-    assert sum(count["taken"] for count in run.counts.values()) > 0, run
+    has_fused = re.search(r"Conv +[1-9]", str(run))
+    assert has_fused or sum(count["taken"] for count in run.counts.values()) > 0, run
 
 
 def pooled(x, ids):

@@ -8,6 +8,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 SMALL = {
     "moe_routing": dict(tokens=40, width=8, experts=32),  # leaves some experts idle
     "unpad_sequences": dict(batch=4, length=9, width=8),
+    "graph_attention": dict(nodes=9, edges=30, width=8),
     "score_filter": dict(anchors=500, classes=91),
     "voxel_grid": dict(count=3000, width=2),
 }

@@ -196,6 +196,7 @@ def _chosen_ops(ops: str | Iterable[str]) -> frozenset[str]:
 
 def _set_gates() -> None:
     """Make the gates follow what is running and registered, whatever state they were in."""
+    from .. import graph_layers
     from .gates import gate_of
     from .operators import operator_named
     from .translations import connected_bridge
@@ -218,6 +219,7 @@ def _set_gates() -> None:
         connected_bridge().find_cpu_kernels()
     if sys.modules.get("phi_lite_registry._dispatch"):
         connected_bridge().use_pool(_counted_pool() if _running else None)
+    graph_layers.follow(_layer_settings())
 
 
 def _layer_settings() -> LayerSettings | None:
