@@ -58,9 +58,9 @@ def _detach(lock: int) -> None:
     os.setsid()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)
-    os.closerange(0, 2)
-    os.closerange(3, lock)
-    os.closerange(lock + 1, os.sysconf("SC_OPEN_MAX"))
+    # One by one, since a container may allow a billion, and `closerange` may try them all.
+    for descriptor in {*map(int, os.listdir("/dev/fd"))} - {2, lock}:
+        os.closerange(descriptor, descriptor + 1)  # which, unlike `close`, allows a closed one
 
 
 def _report_at_end(folder: str, lock: int, command: int, notes: Sequence[str]) -> None:

@@ -109,7 +109,7 @@ def _verdict(
     sampled = [one for pair in times for one in pair if one.is_sampled]
     is_complete = all(one.is_known for one in sampled)
     if not ops:
-        yield "No op that accelerate covers has been called."
+        yield "accelerate has seen no call of an op that it covers."
     elif not has_taken:
         yield "No call of these ops was taken."
     elif is_complete:

@@ -3,12 +3,15 @@
 import re
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
+from support.processes import run_python
 
 import phi_lite as phi
 from phi_lite._torch import tally
+from phi_lite._torch.bridge import build
 from phi_lite._torch.report import report
 
 INDEX = "aten::index.Tensor"
@@ -93,6 +96,16 @@ def test_memory_counts_as_reused_only_from_its_second_use():
     found = run._so_far()[0]
     assert found[tally.POOL, "", "served"] == 5 * size
     assert found[tally.POOL, "", "fresh"] <= size + (4 << 20)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for libcuda.so.1")
+def test_the_sampling_of_a_simulated_gpu(tmp_path):
+    library, installed = tmp_path / "libcuda.so.1", Path(torch.__file__).parent
+    folders = f"-I{installed}/include", f"-I{build._SOURCES}", f"-L{installed}/lib"
+    links = "-lc10", f"-Wl,-rpath,{installed}/lib", "-Wl,-soname,libcuda.so.1"
+    source = Path(__file__).with_name("gpu_timer.cpp")
+    build._run("-std=c++20", "-shared", "-fPIC", *folders, source, *links, "-o", library)
+    run_python(f"import ctypes; ctypes.CDLL({str(library)!r}).check()")
 
 
 @pytest.mark.cuda
