@@ -37,7 +37,7 @@ def report(totals: Totals, seconds: float, processes: int = 1, notes: Sequence[s
     ops, layers = calls_of(totals, CALLS), calls_of(totals, LAYERS)
     times = {op: [_Time(totals, op, outcome) for outcome in ("taken", "declined")] for op in ops}
     op_rows = {op: (ops[op], times[op]) for op in sorted(ops, key=lambda op: -_sum(times[op]))}
-    layer_rows = {name: (calls, []) for name, calls in layers.items()}
+    layer_rows = {name: (calls, list[_Time]()) for name, calls in layers.items()}
     sentences = [*_verdict(ops, layers, list(times.values()), seconds, processes), *notes]
     where = f" in {processes} processes" if processes > 1 else ""
     parts = [

@@ -8,10 +8,11 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache, partial
 from types import TracebackType
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
 
 from phi_lite_registry.catalog import discovery, table
 from phi_lite_registry.catalog.options import default_options
@@ -43,14 +44,17 @@ _running: list[Acceleration] = []
 _gates: dict[tuple[str, str], Gate] = {}
 
 
-class LayerSettings(NamedTuple):
+@dataclass(frozen=True)
+class LayerSettings:
     """What the fusion of graph layers follows."""
 
     always: bool
     verify: bool
-    #: Counts one call for the report, in any process. It takes the name of the layer's class, and
-    #: the reason for declining, or "" if the call was fused.
-    count: Callable[[str, str], None] = partial(tally.count, tally.LAYERS)
+
+    @staticmethod
+    def count(layer: str, reason: str) -> None:
+        """Count one call of a class of layer, with the reason for declining, or "" if fused."""
+        tally.count(tally.LAYERS, layer, reason)
 
 
 class Acceleration:
