@@ -38,7 +38,7 @@ address() {
   CXX="env -u LD_PRELOAD $compiler -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all" \
     PHI_LITE_CACHE_DIR=build/variants/asan sanitized asan -m pytest -q --capture=sys \
     tests/aten/test_{gate,indexing_fuzz,kernels,memory}.py tests/torch_device/test_{serving,tensors}.py \
-    -k "not peak and not ulimit and not other_sizes and not out_of_memory"
+    -k "not peak and not ulimit and not idle_memory and not fresh_memory and not other_sizes and not out_of_memory"
 }
 
 thread() {

@@ -39,7 +39,9 @@ class BlockPool final : public MemoryPool {
   bool could_keep(double bytes) const { return bytes <= idle_limit_; }
 
   void expect_tensors() override {
+    const std::lock_guard<std::mutex> lock(mutex_);
     if (!chosen_limit_) idle_limit_ = memory_ / 4;
+    spare_ = kSpareForTensors;
   }
 
   void count_in(int64_t* served, int64_t* fresh) noexcept override {
@@ -53,7 +55,7 @@ class BlockPool final : public MemoryPool {
     const size_t size = round_up(std::min(bytes, 2 * memory_), kAlignment);
     const auto start = bytes <= size && find_addresses() ? ranges_.take(size) : std::nullopt;
     if (start) {
-      const Pages pages = pages_under(*start, size);
+      const Pages pages = pages_for(*start, size);
       pages_.resize(std::max(pages_.size(), pages.end));
       for (size_t at = pages.begin; at < pages.end; ++at) {
         if (pages_[at].is_idle()) --idle_pages_;
@@ -65,6 +67,7 @@ class BlockPool final : public MemoryPool {
         if (served_) *served_ += size, *fresh_ += (mapped_pages_ - mapped_before) * kHugePage;
         peak_ = std::max(peak_, live_);
         unmap_idle(allowed_idle_pages());
+        if (mapped_pages_ > most_mapped_pages_) most_mapped_pages_ = mapped_pages_, empty_gaps();
         return base_ + *start;
       }
       vacate(*start);
@@ -83,6 +86,7 @@ class BlockPool final : public MemoryPool {
   void release(void* data) noexcept override {
     const std::lock_guard<std::mutex> lock(mutex_);
     const size_t start = static_cast<char*>(data) - base_, size = ranges_.size_at(start);
+    if (size >= kLargeBlock) make_room_for_others();
     vacate(start);
     if ((size >= kLargeBlock && is_under_ulimit()) || !start_trimmer()) return unmap_idle(0);
     unmap_idle(allowed_idle_pages());
@@ -92,14 +96,17 @@ class BlockPool final : public MemoryPool {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kIdleTime{1000};
+  // Idle time counts in the trimmer's ticks, so a process that was stopped has lost none of it.
+  static constexpr std::chrono::milliseconds kTick{250};
+  static constexpr int kTicksToReclaim = 2, kTicksToUnmap = 4;
+  // A process that has imported PyTorch holds over 200 MiB, and so can afford this much for gaps.
+  static constexpr size_t kSpareForTensors = 16 << 20;
   static constexpr size_t kHugePage = 2 << 20, kAlignment = 64;
 
   struct Page {
     bool is_idle() const { return is_mapped && blocks == 0; }
 
-    Clock::time_point idle_since;
+    int64_t idle_since = 0;
     int blocks = 0;  // The live ones that lie on it.
     bool is_mapped = false, is_reclaimable = false;
   };
@@ -142,6 +149,13 @@ class BlockPool final : public MemoryPool {
   // such a limit, which the program may set at any time, the pool keeps nothing.
   static bool is_under_ulimit() { return std::isfinite(mapping_limit()); }
 
+  // Returns 0 where there is no /proc.
+  static size_t resident_bytes() {
+    size_t pages = 0;
+    std::sscanf(read_file("/proc/self/statm").c_str(), "%*s %zu", &pages);
+    return pages * sysconf(_SC_PAGESIZE);
+  }
+
   static char* map_at(void* wanted, size_t bytes, int access, int flags = 0) {
     void* found = mmap(wanted, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     return found == MAP_FAILED ? nullptr : static_cast<char*>(found);
@@ -154,12 +168,18 @@ class BlockPool final : public MemoryPool {
     char* const gap = is_under_ulimit() ? nullptr : map_at(nullptr, 4 * memory_, PROT_NONE);
     if (!gap) return idle_limit_ = 0, false;
     munmap(gap, 4 * memory_);
+    most_other_pages_ = resident_bytes() / kHugePage;
     base_ = gap + -reinterpret_cast<uintptr_t>(gap) % kHugePage;
     return true;
   }
 
   static Pages pages_under(size_t start, size_t size) {
     return {start / kHugePage, (start + size - 1) / kHugePage + 1};
+  }
+
+  // Vector code may read a little past the end of an array, which malloc's headers let it do.
+  static Pages pages_for(size_t start, size_t size) {
+    return pages_under(start, size + kAlignment);
   }
 
   // Calls `action(address, bytes)` for each run of the pages that `select` picks and may update.
@@ -196,18 +216,62 @@ class BlockPool final : public MemoryPool {
 
   void vacate(size_t start) {
     const size_t size = ranges_.give_back(start);
-    const Pages pages = pages_under(start, size);
-    const Clock::time_point now = Clock::now();
+    const Pages pages = pages_for(start, size);
     for (size_t at = pages.begin; at < pages.end; ++at) {
       --pages_[at].blocks;
-      if (pages_[at].is_idle()) ++idle_pages_, pages_[at].idle_since = now;
+      if (pages_[at].is_idle()) ++idle_pages_, pages_[at].idle_since = ticks_;
     }
     live_ -= size;
+    freed_into_gaps_ += size;
+    last_freed_ = ticks_;
   }
 
-  // Gaps between blocks may add a sixteenth to the most that has been live.
+  // What gaps between blocks may add to the most that has been live. It is nothing for a program
+  // that nears the end of its memory.
+  size_t slack() const {
+    const size_t peak = std::max(peak_, live_), safe = memory_ / 4 * 3;
+    return std::min(peak / 16 + spare_, safe - std::min(safe, peak));
+  }
+
+  // Whether the pages of live blocks hold much besides them that may still be resident.
+  bool has_large_gaps() const {
+    const size_t large = std::max(slack(), 8 * kHugePage);
+    return freed_into_gaps_ > large && (mapped_pages_ - idle_pages_) * kHugePage - live_ > large;
+  }
+
+  // Gives back the free parts of pages that live blocks lie on. That breaks up their huge pages, so
+  // it waits for a new peak or a pause, and a loop meets neither.
+  void empty_gaps() {
+    if (!has_large_gaps()) return;
+    freed_into_gaps_ = 0;
+    const size_t small_page = sysconf(_SC_PAGESIZE);
+    const auto empty = [&](size_t begin, size_t end) {
+      if (begin < end && begin / kHugePage < pages_.size() && pages_[begin / kHugePage].blocks) {
+        madvise(base_ + begin, end - begin, MADV_DONTNEED);
+      }
+    };
+    ranges_.for_free(small_page, [&](size_t start, size_t size) {
+      const size_t begin = round_up(start, small_page),
+                   end = (start + size) / small_page * small_page;
+      const size_t first_end = std::min(end, (begin / kHugePage + 1) * kHugePage);
+      empty(begin, first_end);
+      empty(std::max(first_end, end / kHugePage * kHugePage), end);
+    });
+  }
+
+  // Other allocators cannot reuse idle pages. So these go, by as much as the rest of the process
+  // has grown past its own peak, as it does while a model moves to shared memory.
+  void make_room_for_others() {
+    if (idle_pages_ * kHugePage <= slack()) return;
+    const size_t resident = resident_bytes() / kHugePage;
+    const size_t others = resident - std::min(resident, mapped_pages_);
+    if (others <= most_other_pages_) return;
+    const size_t growth = others - std::exchange(most_other_pages_, others);
+    unmap_idle(idle_pages_ - std::min(idle_pages_, growth));
+  }
+
   size_t allowed_idle_pages() const {
-    const size_t allowed = ceil_div(std::max(peak_, live_) / 16 * 17, kHugePage);
+    const size_t allowed = ceil_div(std::max(peak_, live_) + slack(), kHugePage);
     const size_t needed = mapped_pages_ - idle_pages_;
     return std::min(allowed - std::min(allowed, needed), idle_limit_ / kHugePage);
   }
@@ -265,24 +329,32 @@ class BlockPool final : public MemoryPool {
 #endif
   }
 
+  bool has_memory_to_trim() const { return idle_pages_ > 0 || has_large_gaps(); }
+
   bool start_trimmer() {
-    if (trimmer_state_ != TrimmerState::kEnded || idle_pages_ == 0) return true;
+    if (trimmer_state_ != TrimmerState::kEnded || !has_memory_to_trim()) return true;
     if (!trimmer_.start([](void*) { instance().run_trimmer(); }, nullptr)) return false;
     trimmer_state_ = TrimmerState::kRunning;
     return true;
   }
 
-  // The thread lives only while there are idle pages.
+  // The thread lives only while there is memory to give back.
   void run_trimmer() {
     const auto must_end = [&] { return trimmer_state_ == TrimmerState::kAskedToEnd; };
     std::unique_lock<std::mutex> lock(mutex_);
-    while (idle_pages_ > 0) {
-      if (trimmer_changed_.wait_for(lock, kIdleTime / 4, must_end) || is_under_ulimit())
+    while (has_memory_to_trim()) {
+      if (trimmer_changed_.wait_for(lock, kTick, must_end)) {
         unmap_idle(0);
-      const Clock::time_point now = Clock::now();
-      unmap_idle_if([&](const Page& page) { return now - page.idle_since >= kIdleTime; });
-      let_system_reclaim({0, pages_.size()},
-                         [&](const Page& page) { return now - page.idle_since >= kIdleTime / 4; });
+        break;
+      }
+      if (is_under_ulimit()) unmap_idle(0);
+      ++ticks_;
+      make_room_for_others();
+      unmap_idle_if([&](const Page& page) { return ticks_ - page.idle_since >= kTicksToUnmap; });
+      let_system_reclaim({0, pages_.size()}, [&](const Page& page) {
+        return ticks_ - page.idle_since >= kTicksToReclaim;
+      });
+      if (ticks_ - last_freed_ >= kTicksToUnmap) empty_gaps();
     }
     was_freed_ = {};
     trimmer_state_ = TrimmerState::kEnded;
@@ -301,6 +373,9 @@ class BlockPool final : public MemoryPool {
   std::vector<Page> pages_;
   size_t live_ = 0, peak_ = 0, mapped_pages_ = 0, idle_pages_ = 0;
   int64_t *served_ = nullptr, *fresh_ = nullptr;
+  size_t spare_ = 0, most_mapped_pages_ = 0, most_other_pages_ = 0;
+  size_t freed_into_gaps_ = 0;  // Since they were last emptied.
+  int64_t ticks_ = 0, last_freed_ = 0;
   std::array<bool, 256> was_freed_{};  // By size, in four steps to each power of two.
   BackgroundThread trimmer_;
   TrimmerState trimmer_state_ = TrimmerState::kEnded;

@@ -45,6 +45,14 @@ class FreeRanges {
     return own;
   }
 
+  // Calls `visit(start, size)` for each free part of at least `least`.
+  template <class Visit>
+  void for_free(size_t least, Visit visit) const {
+    for (auto part = free_.lower_bound({least, 0}); part != free_.end(); ++part) {
+      visit(part->second, part->first);
+    }
+  }
+
  private:
   struct Part {
     size_t size;

@@ -69,6 +69,113 @@ def test_the_peak_is_within_a_tenth_and_memory_goes_back():
     assert peak <= 1.1 * most_live
 
 
+def test_gaps_between_blocks_go_back_before_a_new_peak_and_after_a_pause():
+    code = """
+        def every_fourth():
+            return [filled(0.5, value % 256) for value in range(600)][::4]
+
+        kept = every_fourth()
+        large = filled(220)
+        print(mib_of("VmHWM") - before)
+        del large
+        kept += every_fourth()
+        deadline = time.monotonic() + 30
+        while mib_of("VmRSS") - before > 150 + 32:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        assert all(one.eq(4 * (at % 150) % 256).all() for at, one in enumerate(kept))
+    """
+    (peak,) = output_of(code)
+    assert int(peak) <= 1.1 * 300  # with the gaps it would be 520
+
+
+def test_idle_memory_makes_room_for_shared_memory():
+    code = """
+        weights = [filled(8) for _ in range(50)]
+        for one in weights:
+            one.share_memory_()
+        print(mib_of("VmHWM") - before)
+    """
+    (peak,) = output_of(code)
+    assert int(peak) <= 400 + 0.1 * (400 + 200)  # PyTorch itself holds over 200 MiB
+
+
+def test_a_loop_takes_no_fresh_memory_from_the_pool_or_from_malloc():
+    code = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+
+        def step():
+            tensors = [filled(mib) for mib in (3, 0.3, 20, 7)]
+            del tensors[::2]
+            tensors.append(filled(24))
+            scratch = [ctypes.c_void_p(libc.malloc(8 << 20)) for _ in range(3)]
+            for one in scratch:
+                ctypes.memset(one, 1, 8 << 20)
+            for one in scratch:
+                libc.free(one)
+
+        step(), step()
+        at_first = faults()
+        for _ in range(10):
+            step()
+        print(faults() - at_first)
+    """
+    (faults,) = output_of(code, NUMPY_MADVISE_HUGEPAGE="0")
+    assert int(faults) < 2000  # the scratch memory of one step has 6,144 pages
+
+
+def test_four_data_loader_workers_peak_within_a_tenth_of_plain_pytorch():
+    code = """
+        class Images(torch.utils.data.Dataset):
+            def __len__(self):
+                return 128
+
+            def __getitem__(self, at):
+                side = 300 + at * 37 % 200
+                image = torch.full((3, side, side), at, dtype=torch.uint8).float()
+                return (image - 1)[:, :300, :300].contiguous(), mib_of("VmHWM")
+
+        weights = filled(100)
+        filled(100)
+        loader = torch.utils.data.DataLoader(Images(), 8, num_workers=4)
+        peaks = [int(peak[-1]) for _, peak in loader]
+        print(mib_of("VmHWM"), sum(peaks[-4:]))
+    """
+    plain, ours = (output_of(code, PHI_LITE_POOL_MB=limit) for limit in ("0", ""))
+    assert all(int(a) <= 1.1 * int(b) for a, b in zip(ours, plain, strict=True)), (ours, plain)
+
+
+def test_forks_while_other_threads_allocate():
+    code = """
+        import threading
+
+        def churn(value):
+            while not done.is_set():
+                assert filled(0.1 + value, value)[-1] == value
+
+        done = threading.Event()
+        threads = [threading.Thread(target=churn, args=(value,)) for value in (0, 5)]
+        [one.start() for one in threads]
+        for _ in range(20):
+            if os.fork() == 0:
+                os._exit(int(filled(6, 3).sum() != 18 << 20))
+            print(os.wait()[1])
+        done.set()
+    """
+    assert output_of(code, OMP_NUM_THREADS="1") == ["0"] * 20
+
+
+def test_a_read_just_past_a_tensor_does_not_fault():
+    code = """
+        import ctypes
+        tensor = filled(4)
+        print(len(ctypes.string_at(tensor.data_ptr() + len(tensor), 64)))
+    """
+    assert output_of(code) == ["64"]
+
+
 @pytest.mark.parametrize("earlier", ["pass", "filled(200)", "held = filled(200)"])
 def test_a_program_that_just_fits_under_ulimit(earlier):
     code = f"""

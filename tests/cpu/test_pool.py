@@ -201,8 +201,9 @@ def test_huge_pages_are_optional_and_no_advice_outlives_a_call(setting):
 
         mask, at_first = torch.ones(2**21, dtype=torch.bool), advised()
         results = [phi.where_index(mask) for _ in range(4) if len(phi.where_index(mask))]
-        results.append(filled(8))
-        print(advised() - at_first, mib_of("AnonHugePages", "smaps_rollup"))
+        left = advised() - at_first
+        results.append(filled(8))  # the pool's memory is its own, and keeps its advice
+        print(left, mib_of("AnonHugePages", "smaps_rollup"))
     """
     env = {"NUMPY_MADVISE_HUGEPAGE": setting, "THP_MEM_ALLOC_ENABLE": "0"}
     advised, huge_mib = map(int, run_python(PRELUDE + code, env=env).stdout.split())

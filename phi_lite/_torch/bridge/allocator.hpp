@@ -25,6 +25,7 @@ class PooledAllocator final : public c10::Allocator {
   c10::DataPtr allocate(size_t bytes) override {
     void* const data = bytes >= kSmallest && is_on_ ? pool_->allocate(bytes) : nullptr;
     if (!data) return usual()->allocate(bytes);  // It also raises the error that users know.
+    show_to_malloc(bytes);
     c10::profiledCPUMemoryReporter().New(data, bytes);
     return {data, data, release, c10::Device(c10::kCPU)};
   }
@@ -38,11 +39,21 @@ class PooledAllocator final : public c10::Allocator {
   }
 
  private:
-  // glibc learns from large frees to keep memory. It no longer sees those, and so would give back
-  // and fault in again whatever is past its first threshold of 128 KiB.
+  // Larger tensors would make glibc's heap grow and shrink, which faults their pages in again.
   static constexpr size_t kSmallest = 64 << 10;
 
   static c10::Allocator* usual() { return c10::GetDefaultCPUAllocator(); }
+
+  // glibc keeps freed memory up to twice the largest block that it has seen freed, of at most 32
+  // MiB. Kernels that take scratch memory from malloc, as PyTorch's radix sort does, would fault it
+  // in on every call if glibc saw none of the tensors. The block is never touched.
+  static void show_to_malloc(size_t bytes) {
+    static std::atomic<size_t> largest = 0;
+    if (bytes <= largest || bytes >= 32 << 20) return;
+    largest = bytes;
+    void* volatile block = std::malloc(bytes);
+    std::free(block);
+  }
 
   static void release(void* data) {
     c10::profiledCPUMemoryReporter().Delete(data);
