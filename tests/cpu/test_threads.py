@@ -335,3 +335,41 @@ def test_scatter_adds_give_the_same_bits_at_any_thread_count(row, dtype):
     if dtype == "float64" or len(index) < 100:  # these are added in index order
         np.add.at(x, index[:, 0], updates)
         assert results == {x.tobytes()}
+
+
+@pytest.mark.parametrize("row", [(), (3,), (40,)])
+@pytest.mark.parametrize("order", ["sorted", "one step back", "equal", "past the end", "random"])
+@pytest.mark.parametrize("reduce", ["set", "add", "max"])
+def test_threads_split_sorted_ids_between_runs(reduce, order, row):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(1 if order == "equal" else 60 if order == "past the end" else 50, size=5000)
+    ids = ids if order == "random" else np.sort(ids)
+    if order == "one step back":
+        ids[3001] = 0
+    updates = rng.integers(99, size=(len(ids), *row)).astype("float32")
+    expected = np.zeros((50, *row), "float32")
+    fold = {"set": lambda _, new: new, "add": np.add, "max": np.maximum}[reduce]
+    for at, update in zip(ids.clip(max=49), updates, strict=True):
+        expected[at] = fold(expected[at], update)
+    x = np.zeros_like(expected)
+    with small_inputs_as_large(), phi.options(threads=8):
+        found = phi.scatter_nd(x, ids[:, None], updates, reduce=reduce, mode="clip")
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("row", [1, 40])
+@pytest.mark.parametrize("step", [1, 2])
+def test_long_runs_of_a_mask_are_written_in_place(step, row, threads):
+    mask = np.repeat(np.arange(8) % 2 == 0, [700, 3, 255, 1, 256, 70, 5000, 9])
+    shape = (2, len(mask), row)
+    source = np.arange(1.0, 1 + 2 * mask.sum() * row).reshape(2, -1, row)
+    expected = np.zeros(shape)
+    expected[:, mask] = source
+    whole, short, x = (np.zeros((*shape[:2], row * step))[..., ::step] for _ in range(3))
+    with small_inputs_as_large(), phi.options(threads=threads):
+        phi.boolean_scatter(x, mask, source, axis=1, out=x)
+        phi.masked_scatter(whole, mask[:, None], source, exact=False, out=whole)
+        phi.masked_scatter(short, mask[:, None], source.ravel()[:-7], exact=False, out=short)
+    assert np.array_equal(x, expected) and np.array_equal(whole, expected)
+    assert np.array_equal(short, np.where(expected > source.size - 7, 0, expected))

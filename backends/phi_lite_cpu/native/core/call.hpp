@@ -57,6 +57,7 @@ class Call {
     return reinterpret_cast<int64_t*>(allocate(slot, shape, kInt64));
   }
 
+  bool serves_pytorch() const { return call_.caller != nullptr; }
   bool wraps_index() const { return call_.wraps_index; }
   bool adds_in_order() const { return call_.adds_in_order; }
 

@@ -62,15 +62,27 @@ PHI_INLINE void for_rows(const Hits hits, Body body) {
   }
 }
 
-// Which of two NaNs a sum keeps depends on how its loop was compiled, and the thread count must
-// not change the bits. So rows have one loop, never inlined, and a cell keeps the NaN that it has.
 template <class T, class Rule, class Update>
-__attribute__((noinline)) void fold_row(char* __restrict row, const char* __restrict update,
-                                        int64_t bytes) {
+PHI_INLINE void fold_elements(char* __restrict row, const char* __restrict update, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += sizeof(T), update += sizeof(Update)) {
     store<T>(row + at, Rule::apply(load<T>(row + at), T(load<Update>(update))));
   }
 }
+
+// Which of two NaNs a sum keeps depends on how its loop was compiled, and the thread count must
+// not change the bits. So rows have one loop, never inlined, and a cell keeps the NaN that it has.
+template <class T, class Rule, class Update>
+__attribute__((noinline)) void fold_row(char* row, const char* update, int64_t bytes) {
+  fold_elements<T, Rule, Update>(row, update, bytes);
+}
+
+#ifdef __x86_64__
+template <class T, class Rule>
+__attribute__((noinline, target("avx2"))) void fold_row_avx2(char* row, const char* update,
+                                                             int64_t bytes) {
+  fold_elements<T, Rule, T>(row, update, bytes);
+}
+#endif
 
 template <class T, class Rule, class Update>
 PHI_INLINE void fold_cell(char* cell, const char* update) {
@@ -100,14 +112,20 @@ void fold_cells(const Hits hits) {
   }
 }
 
-template <class T, class Rule, class Update>
+template <class T, class Rule, class Update, FoldRow kFoldRow>
 void fold(const Hits& hits) {
   if (hits.row_bytes == sizeof(T)) return fold_cells<T, Rule, Update>(hits);
   if constexpr (std::is_same_v<Rule, Replace>) {
     with_run_copy(hits.row_bytes, [&](auto copy) { for_rows(hits, copy); });
+  } else if (hits.row_bytes == 3 * sizeof(T)) {
+    // Points in space are common, and a call for each would take as long as its work.
+    for_rows(hits, [](char* row, const char* update) {
+      for (int i = 0; i < 3; ++i)
+        fold_cell<T, Rule, Update>(row + i * sizeof(T), update + i * sizeof(Update));
+    });
   } else {
     for_rows(hits, [bytes = hits.row_bytes](char* row, const char* update) {
-      fold_row<T, Rule, Update>(row, update, bytes);
+      kFoldRow(row, update, bytes);
     });
   }
 }
@@ -120,9 +138,17 @@ int64_t fold_plainly(const PlainIndex& index, int64_t first, int64_t end, char* 
   });
 }
 
-template <class T, class Rule, class Update = T>
-constexpr Combine kCombine{fold_row<T, Rule, Update>, fold<T, Rule, Update>,
+template <class T, class Rule, class Update = T, FoldRow kFoldRow = fold_row<T, Rule, Update>>
+constexpr Combine kCombine{kFoldRow, fold<T, Rule, Update, kFoldRow>,
                            fold_plainly<T, Rule, Update>};
+
+template <class Rule>
+Combine on_floats(int size, [[maybe_unused]] bool uses_avx2) {
+#ifdef __x86_64__
+  if (uses_avx2 && size == 4) return kCombine<float, Rule, float, fold_row_avx2<float, Rule>>;
+#endif
+  return size == 4 ? kCombine<float, Rule> : kCombine<double, Rule>;
+}
 
 template <class Rule>
 Combine on_bits(int size) {
@@ -132,15 +158,15 @@ Combine on_bits(int size) {
 }
 
 // Unsigned integers wrap, and their bits serve for the signed ones.
-Combine add_for(DType dtype) {
+Combine add_for(DType dtype, bool uses_avx2) {
   require(dtype.kind != Kind::kBool, "reduce=\"add\" is not defined for bool.");
   if (dtype.kind != Kind::kFloat && dtype.kind != Kind::kComplex) return on_bits<Add>(dtype.size);
   const int part = dtype.kind == Kind::kComplex ? dtype.size / 2 : dtype.size;
-  return part == 4 ? kCombine<float, Add> : kCombine<double, Add>;
+  return on_floats<Add>(part, uses_avx2);
 }
 
 template <bool kMax>
-Combine extreme_for(DType dtype) {
+Combine extreme_for(DType dtype, bool uses_avx2) {
   using Rule = Extreme<kMax>;
   require(dtype.kind != Kind::kComplex, "complex numbers have no minimum or maximum.");
   if (dtype.kind == Kind::kBool) return kCombine<uint8_t, BoolExtreme<kMax>>;
@@ -148,7 +174,7 @@ Combine extreme_for(DType dtype) {
   if (dtype.kind == Kind::kBfloat) return kCombine<int16_t, HalfExtreme<kMax, 0x7f80>>;
   if (dtype.kind == Kind::kFloat) {
     if (dtype.size == 2) return kCombine<int16_t, HalfExtreme<kMax, 0x7c00>>;
-    return dtype.size == 4 ? kCombine<float, Rule> : kCombine<double, Rule>;
+    return on_floats<Rule>(dtype.size, uses_avx2);
   }
   Combine combine{};
   with_size(dtype.size,
@@ -158,15 +184,16 @@ Combine extreme_for(DType dtype) {
 
 }  // namespace
 
-Combine combine_for(DType dtype, Reduce reduce) {
+Combine combine_for(DType dtype, Reduce reduce, const Isa& isa) {
+  const bool uses_avx2 = &isa != &kPortable;
   if (reduce == Reduce::kMean) {
     require(dtype.kind == Kind::kFloat, "reduce=\"mean\" needs real floats.");
     reduce = Reduce::kAdd;
   }
   Combine combine = reduce == Reduce::kSet   ? on_bits<Replace>(dtype.size)
-                    : reduce == Reduce::kAdd ? add_for(dtype)
-                    : reduce == Reduce::kMax ? extreme_for<true>(dtype)
-                                             : extreme_for<false>(dtype);
+                    : reduce == Reduce::kAdd ? add_for(dtype, uses_avx2)
+                    : reduce == Reduce::kMax ? extreme_for<true>(dtype, uses_avx2)
+                                             : extreme_for<false>(dtype, uses_avx2);
   if (dtype.kind == Kind::kComplex) combine.plain = nullptr;  // An element is a row of two.
   return combine;
 }

@@ -29,7 +29,7 @@ struct Combine {
 };
 
 // A mean is folded as a sum. There is none for adding 16-bit floats: those are widened first.
-Combine combine_for(DType dtype, Reduce reduce);
+Combine combine_for(DType dtype, Reduce reduce, const Isa& isa = kPortable);
 
 // Adds float32 updates to float64 sums, or complex ones to their like.
 Combine widening_sum(DType sum_type);

@@ -85,7 +85,8 @@ void put_selected(Call& call, const Selection& selection, const View& target, in
   if (count == 0 || target.size() == 0) return;
   const View slices = target.axes(0, first).merged(), masked = target.axes(first, last).merged();
   const View row = target.axes(last, target.rank()).merged();
-  const int64_t rows = slices.size() * count;
+  const View slice = target.axes(first, target.rank()).merged();
+  const int64_t rows = slices.size() * count, length = row.size();
   in_parallel(call, {rows, rows * (2.0 * row.size() * row.dtype.size + 32)}, [&](Ranges& ranges) {
     Reader reader(source);
     int64_t offsets[kOffsetBatch];
@@ -97,6 +98,19 @@ void put_selected(Call& call, const Selection& selection, const View& target, in
         n = std::min({kOffsetBatch, count - nth, range.end - at});
         if (!holds_all || n < count) {
           if (nth == 0 || at == range.begin) position = selection.find(nth);
+          if (n == kOffsetBatch && selection.next(false, position, position + n) == position + n) {
+            // A long run of true places needs no offsets.
+            const int64_t most = std::min(count - nth, range.end - at),
+                          shift = slices.offset_of(at / count);
+            n = selection.next(false, position, position + most) - position;
+            for (int64_t done = 0, step; done < n * length; done += step) {
+              step = std::min(kTile, n * length - done);
+              write_range(slice, position * length + done, step,
+                          reader.read(at * length + done, step), shift);
+            }
+            position += n;
+            continue;
+          }
           position = selection.list(position, n, offsets);
           locate(masked, offsets, n);
           holds_all = n == count;
@@ -116,13 +130,17 @@ void masked_scatter(Call& call, const View& x, const View& mask, const View& sou
   const View flat_x = full_x.merged();
   const Destination result(call, full_x);
   int last = first_constant_axis(full_mask);
-  // Unless it is exact, the source may end within a row, which only `scatter_rows` can handle.
-  if (flat_x.size() == 0 || (result.is_x() && !exact) ||
-      shape.product(last, shape.rank()) * x.dtype.size < kShortestRowBytes) {
+  if (flat_x.size() == 0 || shape.product(last, shape.rank()) * x.dtype.size < kShortestRowBytes) {
     last = shape.rank();
   }
-  const int64_t length = shape.product(last, shape.rank());
-  Selection selection(call, full_mask.axes(0, last));
+  int64_t length = shape.product(last, shape.rank());
+  std::optional<Selection> chosen(std::in_place, call, full_mask.axes(0, last));
+  // A short source may end within a row, which only `scatter_rows` can handle.
+  if (result.is_x() && !exact && length > 1 && chosen->count() * length > source.size()) {
+    last = shape.rank(), length = 1;
+    chosen.emplace(call, full_mask);
+  }
+  Selection& selection = *chosen;
   if (exact && selection.count() * length != source.size()) {
     throw InvalidArgument{"mask has " + std::to_string(selection.count() * length) +
                           " true places but source has " + std::to_string(source.size()) +

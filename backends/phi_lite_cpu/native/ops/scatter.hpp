@@ -19,6 +19,8 @@ struct Scatter {
   int64_t update_rows() const { return updates.size() / length; }
   bool adds() const { return reduce == Reduce::kAdd || reduce == Reduce::kMean; }
   bool ignores_old_values() const { return reduce == Reduce::kSet || (is_segmented && !adds()); }
+  // Wider vectors only slow down a row that does not fill one.
+  const Isa& isa_for_rows() const { return length < 8 ? kPortable : call.isa; }
   // A target with one byte to a row, whose offsets are row numbers.
   View row_numbers() const { return View(x.data, kByte, x.axes(0, indexed_axes()).shape); }
 

@@ -41,9 +41,11 @@ class Owner {
         resolver_(indexer, false),
         reader_(scatter.updates) {}
 
-  void apply(Range owned) {
+  void apply(Range owned) { apply(owned, rows_that_may_hit(owned)); }
+
+  void apply(Range owned, Range rows) {
     const int64_t length = scatter_.length, piece = row_.is_flat() ? kPiece : 1;
-    const auto [first, end] = rows_that_may_hit(owned);
+    const auto [first, end] = rows;
     const bool in_place = scatter_.updates.is_flat() && !halves_;
     const int64_t step = length > kPiece ? 1
                          : in_place      ? kOffsetBatch
@@ -132,6 +134,50 @@ class Owner {
   uint16_t rows_[kOffsetBatch];
 };
 
+// If the ids never decrease, as those of a graph's edges often do, threads split the updates where
+// the id changes, and each reads only its own. Returns false, with nothing done, for other ids.
+bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
+                   double traffic) {
+  const std::optional<PlainIndex> plain = indexer.plain();
+  if (!plain || plain->depth != 1 || scatter.length > kPiece) return false;
+  const int64_t rows = indexer.rows();
+  const auto id = [data = plain->data, size = plain->element_size](int64_t row) -> int64_t {
+    return size == 4 ? load_now<int32_t>(data + 4 * row) : load_now<int64_t>(data + 8 * row);
+  };
+  const auto ascends = [&](Range range, int64_t step) {
+    for (int64_t row = std::max(range.begin, step); row < range.end; row += step) {
+      if (id(row) < id(row - step)) return false;
+    }
+    return true;
+  };
+  // Different ids that are out of range may name one row.
+  if (id(0) < 0 || uint64_t(id(rows - 1)) >= plain->sizes[0]) return false;
+  if (!ascends({0, rows}, ceil_div(rows, 32))) return false;
+  std::atomic<bool> is_sorted = true;
+  for_ranges(scatter.call, {rows, 16.0 * rows}, [&](Range range) {
+    if (is_sorted && !ascends(range, 1)) is_sorted = false;
+  });
+  if (!is_sorted) return false;
+
+  const auto start_of_run_from = [&](int64_t row) {
+    if (row == 0) return row;
+    const int64_t before = id(row - 1);
+    for (int64_t end = rows; row < end;) {
+      const int64_t middle = row + (end - row) / 2;
+      id(middle) > before ? end = middle : row = middle + 1;
+    }
+    return row;
+  };
+  in_parallel_floats(scatter.call, {rows, traffic, 1, kOffsetBatch}, [&](Ranges& ranges) {
+    for (Range range; ranges.next(range);) {
+      Owner(scatter, indexer, target, combine, scatter.half_loops(), true)
+          .apply(span_of(target), {start_of_run_from(range.begin), start_of_run_from(range.end)});
+    }
+  });
+  indexer.throw_if_bad();
+  return true;
+}
+
 // A stretch of the index, resolved and sorted by the part of the target that each row falls in.
 struct Routed {
   static constexpr int64_t kRows = 8192;
@@ -203,8 +249,9 @@ void apply_routed(const Scatter& scatter, Indexer& indexer, const View& target, 
 void fold_owned(const Scatter& scatter, const View& target) {
   const HalfLoops* halves = scatter.half_loops();
   const bool widens = target.dtype.size > (halves ? kFloat32 : scatter.updates.dtype).size;
-  const Combine combine =
-      widens ? widening_sum(target.dtype) : combine_for(target.dtype, scatter.reduce);
+  const Combine combine = widens
+                              ? widening_sum(target.dtype)
+                              : combine_for(target.dtype, scatter.reduce, scatter.isa_for_rows());
   Indexer indexer(target, scatter.index);
   const Range span = span_of(target);
   const int64_t bytes = span.end - span.begin;
@@ -216,8 +263,13 @@ void fold_owned(const Scatter& scatter, const View& target) {
   const int threads = thread_count(scatter.call, traffic);
   const bool is_cheap_to_read =
       scatter.updates.is_flat() || scatter.updates.without_repeats(1).size() == 1;
-  if (threads > 2 && should_prefetch(target, scatter.length) && scatter.index.batch_dims == 0 &&
-      !halves && is_cheap_to_read && span.begin == 0 &&
+  if (threads > 1 && apply_in_runs(scatter, indexer, target, combine, traffic)) return;
+  // On a Xeon, routing costs about six times as much as adding single elements in the cache.
+  const bool repays_routing =
+      (threads > 2 && exceeds_cache(bytes)) ||
+      (threads >= 8 && exceeds_cache(bytes * (scatter.length == 1 ? 8 : 64)));
+  if (repays_routing && row_bytes <= kCacheLine && scatter.index.batch_dims == 0 && !halves &&
+      is_cheap_to_read && span.begin == 0 &&
       is_c_order(target.axes(scatter.indexed_axes(), target.rank()))) {
     return apply_routed(scatter, indexer, target, combine, threads);
   }

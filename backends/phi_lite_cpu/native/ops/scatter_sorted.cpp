@@ -21,7 +21,7 @@ struct SortedScatter {
         row(target.axes(scatter.indexed_axes(), target.rank()).merged()),
         halves(scatter.half_loops()),
         total_type(halves ? kFloat32 : target.dtype),
-        fold(combine_for(total_type, scatter.reduce).row),
+        fold(combine_for(total_type, scatter.reduce, scatter.isa_for_rows()).row),
         limits_error(scatter.limits_error()),
         pieces(ceil_div(scatter.length, kTile)) {}
 

@@ -69,8 +69,11 @@ bool Ranges::next_shared(Range& range) { return schedule_->take(seat_, range); }
 
 int thread_count(Call& call, double bytes) {
   constexpr int kMostPerCpu = 4;
-  const int64_t grain = bytes_per_thread.load(std::memory_order_relaxed);
-  if (bytes < grain) return 1;
+  const int64_t least = bytes_per_thread.load(std::memory_order_relaxed);
+  if (bytes < least) return 1;
+  // Between a model's ops PyTorch's threads are spinning, and all of them join each parallel region
+  // whether or not they have work.
+  const int64_t grain = call.serves_pytorch() ? ceil_div(least, 8) : least;
   const bool is_alone = bytes < 2 * grain || call.threads == 1;
   const int library_limit = is_alone ? 0 : call.library_threads().limit;
   call.expect_long_work();
