@@ -1,77 +1,29 @@
-"""`python -m benchmarks.programs.crossover`: PyTorch's time over ours, by form of call and size.
+"""PyTorch's time over ours, by kind of call and size, with the pool on for both.
 
-The thresholds in phi_lite/_torch/bridge/translations.cpp come from these tables.
+The thresholds in phi_lite/_torch/bridge/thresholds.hpp come from these tables. A star marks a call
+that they take. The exit status is 1 if one of those is under 0.9.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import statistics
-from collections.abc import Callable, Iterator
+import sys
 from functools import partial
 
 import torch
 
 import phi_lite as phi
+from phi_lite._torch.aten.operators import left_to_pytorch
 
 from ..timing import Call, time_calls
+from .calls import awkward_cases, ordinary_cases
 
-_ROUNDS = 3
-
-
-def calls_of(size: int, device: str) -> Iterator[tuple[str, Callable[[], Call]]]:
-    """Yield what sets up each call. Its name says what it does, and to which rows."""
-    rand, ids = partial(torch.rand, device=device), partial(torch.randint, device=device)
-    get, put = torch.Tensor.__getitem__, torch.Tensor.__setitem__
-
-    def add_by_put(x: torch.Tensor, index: torch.Tensor, values: torch.Tensor) -> object:
-        # This is the call of a backward pass, for which PyTorch does not check the index again.
-        return torch._index_put_impl_(x, (index,), values, accumulate=True, unsafe=True)
-
-    def by_mask(name: str, row: tuple[int, ...], share: float) -> Call:
-        count = size // max((1, *row))
-        x, mask = rand(count, *row), rand(count) < share
-        return {
-            "nonzero": partial(torch.nonzero, mask),
-            "read by mask": partial(get, x, mask),
-            "write by mask": partial(put, x, mask, x[mask]),
-            # From PyTorch 2.16 at the latest, `x[mask] = 1.0` can be a masked_fill_ instead.
-            "fill by mask": partial(x.index_put_, (mask,), torch.tensor(1.0)),
-        }[name]
-
-    def by_index(name: str, row: tuple[int, ...]) -> Call:
-        count = max(size // max((1, *row)), 8)
-        x, index, values = rand(count // 8, *row), ids(count // 8, (count,)), rand(count, *row)
-        spread = index.view(-1, *[1] * len(row)).expand_as(values)
-        return {
-            "read": partial(get, x, index),
-            "index_select": partial(x.index_select, 0, index),
-            "gather": partial(x.gather, 0, spread),
-            "write": partial(put, x, index, values),
-            "accumulate": partial(add_by_put, x, index, values),
-            "index_add": partial(x.index_add_, 0, index, values),
-            "scatter_add": partial(x.scatter_add_, 0, spread, values),
-            "scatter_max": partial(x.scatter_reduce_, 0, spread, values, "amax"),
-        }[name]
-
-    for share in 0.01, 0.5:
-        yield f"nonzero, {share:.0%}", partial(by_mask, "nonzero", (), share)
-        for name in "read by mask", "write by mask", "fill by mask":
-            for row in (), (3,), (4,), (64,):
-                yield f"{name} {list(row)}, {share:.0%}", partial(by_mask, name, row, share)
-    for name in (
-        *("read", "index_select", "gather", "write"),
-        *("accumulate", "index_add", "scatter_add", "scatter_max"),
-    ):
-        for row in (), (3,), (4,), (16,), (64,), (512,):
-            yield f"{name} {list(row)}", partial(by_index, name, row)
-    yield "columns by mask", lambda: partial(get, rand(2, size // 2), (..., rand(size // 2) < 0.5))
-    yield "columns", lambda: partial(get, rand(2, size // 2), (..., ids(size // 2, (size // 2,))))
-    yield "three indices", lambda: partial(get, rand(64, 64, 64), ids(64, (size, 3)).unbind(1))
+_SLOWEST = 0.9
+_BATCH_SECONDS = 200e-6
 
 
-def ratio(call: Call, device: str) -> float:
+def ratio(call: Call, device: str, rounds: int) -> float:
     """Calls are queued and waited for once, as in a model."""
 
     def batch(repeats: int) -> float:
@@ -81,38 +33,67 @@ def ratio(call: Call, device: str) -> float:
             if device == "cuda":
                 torch.cuda.synchronize()
 
-        return time_calls(run) / repeats
+        return time_calls(run)
 
-    times: tuple[list[float], list[float]] = [], []
-    for samples, mode in zip(times, (contextlib.nullcontext, _always), strict=True):
-        with mode():
-            batch(1)
-            repeats = max(1, min(int(1e-3 / batch(1)), 20))
-            samples += [batch(repeats) for _ in range(_ROUNDS)]
-    return statistics.median(times[0]) / statistics.median(times[1])
+    def both(repeats: int) -> tuple[float, float]:
+        return left_to_pytorch(partial(batch, repeats)), batch(repeats)
+
+    repeats = max(1 if device == "cpu" else 5, min(int(_BATCH_SECONDS / min(both(1))), 20))
+    return statistics.median(theirs / ours for theirs, ours in map(both, [repeats] * rounds))
 
 
-def _always() -> phi.Acceleration:
-    ops = "nonzero index index_select gather _index_put_impl_ index_add scatter_add scatter_reduce"
-    return phi.accelerate(always=True, ops=ops.split())
+def is_taken(call: Call, run: phi.Acceleration) -> bool:
+    """PyTorch's kernel of a declined call may make other calls, which do not count."""
+
+    def declined() -> int:
+        return sum(count["declined"] for count in run.counts.values())
+
+    before = declined()
+    call()
+    return declined() == before
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.programs.crossover", description=__doc__)
     add = parser.add_argument
+    add(
+        "--awkward", action="store_true", help="last axes, strides, full masks, equal ids and so on"
+    )
+    add("--taken", action="store_true", help="time only the calls that the thresholds take")
+    add("--threads", type=int, nargs="+", default=[torch.get_num_threads()])
     add("--device", choices=("cpu", "cuda"), default="cpu")
-    add("--sizes", type=int, nargs="+", default=range(12, 25, 2), help="as powers of two")
+    add("--sizes", type=int, nargs="+", default=range(10, 23, 2), help="as powers of two")
     add("--deterministic", action="store_true", help="in PyTorch's deterministic mode")
     add("-k", action="append", metavar="TEXT", help="only calls whose name contains TEXT")
     args = parser.parse_args()
     torch.use_deterministic_algorithms(args.deterministic)
-    columns = [calls_of(2**power, args.device) for power in args.sizes]
-    print(" " * 28, *(f"{f'2^{power}':>6}" for power in args.sizes))
-    for row in zip(*columns, strict=True):
-        if not args.k or any(text in row[0][0] for text in args.k):
-            ratios = (f"{ratio(set_up(), args.device):6.2f}" for _, set_up in row)
-            print(f"{row[0][0]:28}", *ratios, flush=True)
+    cases = awkward_cases() if args.awkward else ordinary_cases()
+    cases = [one for one in cases if not args.k or any(text in str(one) for text in args.k)]
+    ratios = []
+    for threads in args.threads:
+        torch.set_num_threads(threads)
+        print(f"{f'threads: {threads}':52}", *(f"{f'2^{power}':>6} " for power in args.sizes))
+        for case in cases:
+            calls = [case.set_up(2**power, args.device) for power in args.sizes]
+            with phi.accelerate() as run:
+                stars = [is_taken(call, run) for call in calls]
+            cells = []
+            with phi.accelerate(always=True) as run:
+                for call, star in zip(calls, stars, strict=True):
+                    if not star and (args.taken or not is_taken(call, run)):
+                        cells.append(f"{'-':>6} ")
+                        continue
+                    found = ratio(call, args.device, 3)
+                    if star and found < _SLOWEST:  # it may have been noise
+                        found = ratio(call, args.device, 15)
+                    ratios += [found] * star
+                    cells.append(f"{found:6.2f}{'*' if star else ' '}")
+            print(f"{case!s:52}", *cells, flush=True)
+    slow = sum(one < _SLOWEST for one in ratios)
+    print(f"{len(ratios)} calls were taken, and {slow} of them are under {_SLOWEST}.")
+    return int(slow > 0)
 
 
 if __name__ == "__main__":
-    main()
+    with phi.accelerate():  # so that the inputs come from the pool too
+        sys.exit(main())

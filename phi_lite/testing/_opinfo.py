@@ -34,6 +34,8 @@ from ._opinfo_samples import large_samples, with_one_line
 
 #: The OpInfos that reach an op which has none of its own name.
 _REACHED_BY = {"index": ["__getitem__"], "_index_put_impl": ["index_put"]}
+_REACHED_BY["embedding_dense_backward"] = ["embedding"]
+_REACHED_BY["_unique2"] = _REACHED_BY["unique_dim"] = ["unique"]
 _REACHED_BY["_to_copy"] = ["to", "bool", "int", "long", "half", "bfloat16", "float", "double"]
 _QUICK_SAMPLES = 8
 #: How many samples are also made large, in a full check and in a quick one.

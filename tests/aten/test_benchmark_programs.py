@@ -1,16 +1,18 @@
 """The benchmark's programs and calls work under `accelerate`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from support.aten_differences import assert_indistinguishable
 
 import phi_lite as phi
 
 sys.path.append(str(Path(__file__).parents[2]))  # the benchmark is not installed
 
-from benchmarks.programs import catalog, crossover
+from benchmarks.programs import calls, catalog
 
 SHRINK = 64
 
@@ -39,9 +41,18 @@ def test_each_small_call_is_declined(program):
     assert max(count["declined"] for count in run.counts.values()) == catalog.SMALL_CALLS
 
 
-def test_we_serve_each_call_of_the_crossover_tables():
-    for name, set_up in crossover.calls_of(2**12, "cpu"):
-        call = set_up()
+def test_we_serve_each_ordinary_call_of_the_crossover_tables():
+    for case in calls.ordinary_cases():
+        call = case.set_up(2**12, "cpu")
         with phi.accelerate(always=True) as run:
             call()
-        assert sum(count["taken"] for count in run.counts.values()) == 1, name
+        assert sum(count["taken"] for count in run.counts.values()) == 1, case
+
+
+def test_the_awkward_calls_of_the_sweep_give_pytorchs_results():
+    def results(case):
+        torch.manual_seed(0)
+        found = case.set_up(2**11, "cpu")()
+        return found if isinstance(found, tuple) else [found]
+
+    assert_indistinguishable([(str(one), partial(results, one)) for one in calls.awkward_cases()])

@@ -70,6 +70,10 @@ def by_dim(name, x, *args, **kwargs):
     return [getattr(same_layout(x), name)(*args, **kwargs)]
 
 
+def embedding_gradient(*args):
+    return [torch.ops.aten.embedding_dense_backward(*args)]
+
+
 def describe(value):
     if isinstance(value, partial):
         return f"{value.func.__name__}{describe(value.args)} {value.keywords}"
@@ -107,9 +111,25 @@ def random_calls(rng, device):
         yield partial(by_dim, "gather", x, dim, index)
         yield partial(by_dim, f"index_add{suffix}", x, dim, line, source)
         yield partial(by_dim, f"scatter_add{suffix}", x, dim, index, source)
+        yield partial(by_dim, f"scatter{suffix}", x, dim, index, source)
+        number = rng.choice([0, True, -3, 2.5, -0.0, 1e10, 1 + 2j, float("nan")])
+        yield partial(by_dim, f"scatter{suffix}", x, dim, index, number)
         reduce, include_self = rng.choice(["sum", "mean", "amax", "amin"]), rng.random() < 0.5
         name = f"scatter_reduce{suffix}"
         yield partial(by_dim, name, x, dim, index, source, reduce, include_self=include_self)
+
+    count = rng.randint(1, 6)
+    ids = integers(rng, count, shape[:-1], device, 0)
+    scales = rng.random() < 0.1
+    ids = ids.clamp(0, count - 1) if scales else ids  # PyTorch would write out of bounds
+    if x.numel() or device == "cpu":  # PyTorch's CUDA kernel can fault on an empty gradient
+        yield partial(embedding_gradient, x, ids, count, rng.randrange(-1, count), scales)
+
+    keys = laid_out(rng, (torch.randint(-2, 2, shape) * rng.choice([1, 2**62])).to(device))
+    keys = keys.to(rng.choice([torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]))
+    flags = [rng.random() < 0.5 for _ in range(3)]
+    yield partial(torch.ops.aten._unique2, keys, *flags)
+    yield partial(torch.ops.aten.unique_dim, keys, rng.choice([0, 0, dim]), *flags)
 
 
 @pytest.mark.parametrize(
@@ -123,4 +143,4 @@ def test_random_calls_agree_with_pytorch(device, seed):
     taken = {op for op, count in counts.items() if count["taken"] > 100}
     totals = [sum(one[key] for one in counts.values()) for key in ("taken", "declined")]
     print(f"\nFuzz {device}: {len(calls)} cases, {totals[0]} taken, {totals[1]} declined")
-    assert len(taken) >= 10, counts
+    assert len(taken) >= 17, counts

@@ -52,6 +52,9 @@ def test_samples_and_error_inputs(device, name, record_property):
     info, calls = INFOS[name], []
     for dtype in set(DTYPES) & info.supported_dtypes(device):
         for plain in info.sample_inputs(device, dtype):
+            # These reach other ops, with a sparse gradient or a warning that comes only once.
+            if plain.kwargs.get("sparse") or (name == "scatter" and plain.kwargs.get("reduce")):
+                continue
             samples = [plain, plain.noncontiguous()]
             if name.startswith(("gather", "scatter")):
                 samples += [*map(with_one_line, samples)]

@@ -28,17 +28,20 @@ def times(sandbox, monkeypatch):
 
     monkeypatch.setattr(timing, "race", fixed_race)
     monkeypatch.setattr(timing, "_MOST_ROUNDS", 1)
-    return milliseconds
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)  # the thresholds depend on it
+    yield milliseconds
+    torch.set_num_threads(threads)
 
 
 def select(size, device, dtype=torch.int32):
-    """Gather rows of four. `size` is scaled so that the device's threshold is at 2**18."""
-    ids = torch.arange(scaled(size, device) // 4, device=device) % 2
-    assert torch.eye(2, 4, dtype=dtype, device=device)[ids].sum() == len(ids)
+    """Gather strided rows. `size` is scaled so that the device's threshold is at 2**18."""
+    ids = torch.arange(scaled(size, device) // 16, device=device) % 2
+    assert torch.eye(2, 32, dtype=dtype, device=device)[:, ::2][ids].sum() == len(ids) // 2
 
 
 def scaled(size, device):
-    return size // 2 if device == "cpu" else size * 8
+    return size if device == "cpu" else size * 8
 
 
 def is_taken(size, device, dtype=torch.int32):
@@ -60,8 +63,8 @@ def test_a_win_below_the_threshold_lowers_it_for_such_calls_alone(times, device)
     assert not is_taken(2**15, device)
     (entry,) = tune_on(device, 2**15).entries
     assert (entry["form"], entry["sizes"], entry["winner"]) == (
-        "index narrow rows",
-        [scaled(2**15, device), 8, scaled(2**15, device) // 4],
+        "index strided rows" if device == "cpu" else "index narrow rows",
+        [scaled(2**15, device), 32, scaled(2**15, device) // 16],
         "native",
     )
     assert [is_taken(2**power, device) for power in (13, 15, 16, 17, 18)] == [0, 1, 1, 0, 1]
@@ -212,16 +215,16 @@ def test_the_command_writes_a_file_that_a_later_run_goes_by(tmp_path, monkeypatc
     program = "import os, torch; os.chdir('/'); print(len(torch.ones(2**12).nonzero()))"
     (tmp_path / "job.py").write_text(program)
     report = accelerate("--tune", "tuning.json")
-    assert "aten::nonzero on cpu, float32[4096] (find elements)\n  reference" in report
+    assert "aten::nonzero on cpu, float32[4096] (find elements)\n  native" in report
     assert "tuning.json: 1 new" in report
 
     path = tmp_path / "tuning.json"
     document = json.loads(path.read_text())
     (entry,) = document["environments"][0]["entries"]
-    entry["winner"] = "native"  # by hand, whatever the times were
+    entry["winner"] = "reference"  # by hand, whatever the times were
     path.write_text(json.dumps(document))
     monkeypatch.setenv("PHI_LITE_TUNING", "tuning.json")
-    assert accelerate().splitlines()[3].split()[:2] == ["aten::nonzero", "1"]
+    assert accelerate().splitlines()[3].split()[:2] == ["aten::nonzero", "0"]
 
 
 def test_the_command_refuses_to_tune_into_the_script(tmp_path, capsys):

@@ -143,8 +143,10 @@ class Operator {
     const bool can_take = is_dry ? size.action != nullptr : outcome == kTaken;
     const std::string form =
         size.action ? std::string(size.action->name) + " " + kRowClassNames[size.rows] : "";
-    return py::make_tuple(outcome == kTaken ? py::cast(call.result) : py::none(),
-                          can_take ? "" : kOutcomeNames[outcome], form,
+    py::object result = outcome == kTaken ? py::cast(call.result) : py::none();
+    if (!call.later_results.empty())
+      result = py::make_tuple(result) + py::tuple(py::cast(call.later_results));
+    return py::make_tuple(result, can_take ? "" : kOutcomeNames[outcome], form,
                           int64_t(std::min(size.elements, 0x1p62)), size.reaches_threshold);
   }
 
@@ -315,6 +317,7 @@ class Gate {
     if (!count(outcome)) return false;
     torch::jit::drop(stack, arguments.size());
     stack.emplace_back(std::move(call.result));
+    for (Tensor& later : call.later_results) stack.emplace_back(std::move(later));
     return true;
   }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/CPUAllocator.h>
@@ -126,6 +125,8 @@ inline Attribute attribute_of(const Setting& setting) {
   } else if (const auto* integers = std::get_if<at::IntArrayRef>(&setting.value)) {
     attribute.type = Attribute::Type::kIntegers;
     for (int64_t value : *integers) attribute.integers.push(value);
+  } else if (std::holds_alternative<std::nullopt_t>(setting.value)) {
+    attribute.type = Attribute::Type::kNone;
   } else {
     const bool* flag = std::get_if<bool>(&setting.value);
     attribute.type = flag ? Attribute::Type::kFlag : Attribute::Type::kInteger;
@@ -139,8 +140,9 @@ class TensorCaller final : public NativeCaller {
  public:
   explicit TensorCaller(const Tensor& first) : first_(first), guard_(first.device()) {}
 
-  char* allocate_result(const Dims& shape, DType dtype) noexcept override {
+  char* allocate_result(int slot, const Dims& shape, DType dtype) noexcept override {
     try {
+      Tensor& result = results[slot];
       result.reset();
       // Unlike `at::empty`, this does not fill the memory in the deterministic mode.
       const c10::DispatchKeySet keys(first_.is_cpu() ? c10::DispatchKey::CPU
@@ -165,9 +167,7 @@ class TensorCaller final : public NativeCaller {
     return c10::impl::VirtualGuardImpl(at::kCUDA).getStream(first_.device()).native_handle();
   }
 
-  Threads threads() noexcept override {
-    return {at::in_parallel_region() ? 1 : at::get_num_threads(), torch_parallel_for};
-  }
+  Threads threads() noexcept override { return {usable_threads(), torch_parallel_for}; }
 
   bool take_gil() noexcept override {
     if (!gil_ && may_take_gil()) gil_.emplace();
@@ -176,7 +176,7 @@ class TensorCaller final : public NativeCaller {
 
   void release_gil() noexcept override { gil_.reset(); }
 
-  Tensor result;
+  Results results;
 
  private:
   c10::Allocator* allocator() const {
@@ -195,8 +195,8 @@ class RunningCall : public Call {
  public:
   using Call::Call;
 
-  Tensor run(Op op, at::ArrayRef<Tensor> inputs, at::ArrayRef<Setting> settings, IndexRule rule,
-             const Tensor& into) override {
+  Results run_all(Op op, at::ArrayRef<Tensor> inputs, at::ArrayRef<Setting> settings,
+                  IndexRule rule, const Tensor& into) override {
     const at::Device device = inputs[0].device();
     const NativeKernel* kernel = follows_options ? nullptr : KernelCache::find(op, device);
     if (!kernel || !kernel->function) {
@@ -219,8 +219,17 @@ class RunningCall : public Call {
   ~RunningCall() = default;
 
  private:
+  static bool wraps(IndexRule rule) {
+    return rule != IndexRule::kNotNegative && rule != IndexRule::kSkipsBad;
+  }
+  static bool is_checked(IndexRule rule) {
+    return rule == IndexRule::kNotNegative || rule == IndexRule::kWraps;
+  }
+
   // On a GPU, "raise" would wait. An assert reports a bad index there instead.
-  static std::string_view mode_on(at::Device device) { return device.is_cuda() ? "fill" : "raise"; }
+  static std::string_view mode_for(IndexRule rule, at::Device device) {
+    return device.is_cuda() || rule == IndexRule::kSkipsBad ? "fill" : "raise";
+  }
 
   // Python raises `error` again if it is not about the call or the device, as an interrupt is not.
   [[noreturn]] static void decline_for(const py::error_already_set& error, at::Device device) {
@@ -229,8 +238,8 @@ class RunningCall : public Call {
     throw Declined{is_unavailable ? kUnavailable : kUnusual};
   }
 
-  Tensor launch(const NativeKernel& kernel, Op op, at::ArrayRef<Tensor> inputs,
-                at::ArrayRef<Setting> settings, IndexRule rule, const Tensor& into) const {
+  Results launch(const NativeKernel& kernel, Op op, at::ArrayRef<Tensor> inputs,
+                 at::ArrayRef<Setting> settings, IndexRule rule, const Tensor& into) const {
     const Tensor& first = inputs[0];
     // It comes first, since ending a copy-on-write moves the memory.
     const bool has_out = into.defined() && into.numel() > 0 && into.dtype() == first.dtype();
@@ -242,11 +251,11 @@ class RunningCall : public Call {
       if (operands[i].is_number)
         std::memcpy(operands[i].bits, operands[i].view.data, first.itemsize());
     }
-    Attribute attributes[3];
+    Attribute attributes[4];
     int count = 0;
     for (const Setting& setting : settings) attributes[count++] = attribute_of(setting);
     if (rule != IndexRule::kNoIndex) {
-      attributes[count++] = attribute_of({"mode", mode_on(first.device())});
+      attributes[count++] = attribute_of({"mode", mode_for(rule, first.device())});
     }
     if (op == kTake || op == kGatherNd) {
       Attribute& fill_value = attributes[count++];
@@ -267,17 +276,18 @@ class RunningCall : public Call {
     native.is_traced = is_traced;
     native.op = kernel.op;
     native.ctx = kernel.ctx;
-    native.wraps_index = rule != IndexRule::kNotNegative;
-    native.asserts_index = rule != IndexRule::kUnchecked;
+    native.wraps_index = wraps(rule);
+    native.asserts_index = is_checked(rule);
     native.adds_in_order = true;
     native.out = has_out ? &out.view : nullptr;
-    if (kernel.function(native)) return native.wrote_out ? into : caller.result;
+    if (kernel.function(native))
+      return native.wrote_out ? Results{into} : std::move(caller.results);
     if (!caller.take_gil()) throw Declined{kUnusual};
     decline_for(py::error_already_set(), first.device());
   }
 
-  static Tensor run_in_python(Op op, at::ArrayRef<Tensor> inputs, at::ArrayRef<Setting> settings,
-                              IndexRule rule, const Tensor& into) {
+  static Results run_in_python(Op op, at::ArrayRef<Tensor> inputs, at::ArrayRef<Setting> settings,
+                               IndexRule rule, const Tensor& into) {
     py::dict attrs;
     for (const Setting& setting : settings) {
       const auto* integers = std::get_if<at::IntArrayRef>(&setting.value);
@@ -285,12 +295,16 @@ class RunningCall : public Call {
                                 ? py::tuple(py::cast(integers->vec()))
                                 : std::visit([](auto v) { return py::cast(v); }, setting.value);
     }
-    if (rule != IndexRule::kNoIndex) attrs["mode"] = mode_on(inputs[0].device());
+    if (rule != IndexRule::kNoIndex) attrs["mode"] = mode_for(rule, inputs[0].device());
     const bool is_in_place = into.is_same(inputs[0]);
     const py::object result = call(python_side.attr("run_op"), kOpNames[op], inputs.vec(), attrs,
-                                   is_in_place, rule == IndexRule::kNotNegative,
-                                   rule == IndexRule::kNotNegative || rule == IndexRule::kWraps);
-    return is_in_place ? into : result.cast<Tensor>();
+                                   is_in_place, !wraps(rule), is_checked(rule));
+    if (is_in_place) return {into};
+    if (!py::isinstance<py::tuple>(result)) return {result.cast<Tensor>()};
+    Results results;
+    int slot = 0;
+    for (const py::handle item : result) results.at(slot++) = item.cast<Tensor>();
+    return results;
   }
 };
 

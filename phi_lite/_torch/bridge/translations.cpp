@@ -1,48 +1,19 @@
 // PyTorch's selection and indexing ops in terms of ours, for any backend.
 //
-// A translation declines whatever is invalid, so that PyTorch raises its own error. The thresholds
-// come from `python -m benchmarks.programs.crossover`; docs/accelerate.md names the machines.
+// A translation declines whatever is invalid, so that PyTorch raises its own error.
 #include <ATen/Context.h>
 #include <ATen/core/List.h>
 #include <ATen/ops/_assert_async.h>
-#include <ATen/ops/stack.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include <algorithm>
 #include <limits>
 
-#include "call.hpp"
-
-#define PHI_DECLINE_UNLESS(condition, reason) \
-  if (!(condition)) return reason
+#include "indices.hpp"
+#include "thresholds.hpp"
 
 namespace phi::bridge {
 namespace {
-
-using at::IntArrayRef;
-using Shape = at::DimVector;
-constexpr int8_t NO = kNever;
-constexpr int kMaxRank = 25;  // PyTorch's kernels take no more.
-
-// clang-format off
-constexpr Action
-    kFind          {"find",                 {13, 13, 13, 13, 13}, { 0,  0,  0,  0,  0}},
-    kMask          {"mask",                 {12, 14, 15, 18, 20}, { 0,  0,  0,  0,  0}},
-    kWriteMasked   {"write masked",         {14, 16, 18, 20, 22}, { 0,  0,  0,  0,  0}},
-    kFillMasked    {"fill masked",          {17, 16, 16, 17, 18}, {NO, 25, 25, 25, 25}},
-    kScatterMasked {"scatter masked",       {16, 16, 16, 16, 16}, {24, 24, 24, 24, 24}},
-    kAddMasked     {"accumulate masked",    {15, 16, 18, 20, 22}, { 0,  0,  0,  0,  0}},
-    kIndex         {"index",                {16, 16, 17, 20, 22}, {NO, NO, 21, 23, NO}},
-    kCoordinates   {"index by coordinates", {17, 17, 17, 20, 22}, {NO, NO, NO, NO, NO}},
-    kSelect        {"select",               {22, 22, 22, 24, 24}, {NO, NO, 21, 23, NO}},
-    kGather        {"gather",               {18, 22, 22, 24, 24}, {NO, NO, 21, 23, NO}},
-    kWrite         {"write",                {16, 22, 22, 22, 20}, {NO, 26, 25, 25, 25}},
-    // A loop of these wins on CUDA from 2^10, but a model's step gains nothing from a few.
-    kAccumulate    {"accumulate",           {16, 16, 16, 16, 16}, {14, 18, 20, 22, 24}},
-    kAdd           {"add",                  {22, 17, 16, 18, NO}, {NO, NO, 26, 25, 25}},
-    kScatter       {"scatter",              {NO, 17, 16, 24, NO}, {NO, NO, NO, 27, 26}},
-    kReduce        {"reduce",               {NO, NO, 22, 20, NO}, {NO, NO, NO, NO, NO}},
-    kAddSorted     {"add in order",         {NO, NO, NO, NO, NO}, {10, 10, 10, 10, 10}};
-// clang-format on
 
 // Whether PyTorch would sort the indices of a write, so that its results repeat.
 bool sorts_writes(const Tensor& x) {
@@ -54,133 +25,6 @@ bool sorts_writes(const Tensor& x) {
 bool is_16_bit_float(const Tensor& x) {
   return x.scalar_type() == at::kHalf || x.scalar_type() == at::kBFloat16;
 }
-
-bool is_mask(const Tensor& index) { return index.scalar_type() == at::kBool; }
-
-bool is_integer_index(const Tensor& index) {
-  return index.scalar_type() == at::kLong || index.scalar_type() == at::kInt;
-}
-
-int64_t product(IntArrayRef sizes) { return c10::multiply_integers(sizes); }
-
-// Returns the sizes of `x`, with `middle` in place of the axes from `first` to `last`.
-Shape replaced(const Tensor& x, int first, int last, IntArrayRef middle) {
-  Shape shape(x.sizes().slice(0, first));
-  shape.append(middle.begin(), middle.end());
-  shape.append(x.sizes().begin() + last, x.sizes().end());
-  return shape;
-}
-
-bool broadcasts_to(IntArrayRef shape, IntArrayRef target) {
-  return shape.size() <= target.size() &&
-         std::equal(shape.rbegin(), shape.rend(), target.rbegin(),
-                    [](int64_t own, int64_t size) { return own == 1 || own == size; });
-}
-
-// Whether PyTorch would keep the order of the axes outside `first` to `last`. It lays a result out
-// as its inputs are, and ours are in C order.
-bool keeps_order(const Tensor& tensor, int first = 0, int last = 0) {
-  std::pair<int64_t, int64_t> outer{INT64_MAX, INT64_MAX};
-  for (int axis = 0; axis < tensor.dim(); ++axis) {
-    const std::pair inner{tensor.strides()[axis], tensor.sizes()[axis]};
-    if ((axis >= first && axis < last) || inner.first == 0) continue;
-    if (outer < inner) return false;
-    outer = inner;
-  }
-  return true;
-}
-
-// What `x[...]` selects by: one mask, or integer indices for the axes from `axis` to `last`.
-struct Subscript {
-  Outcome read(const Tensor& x, c10::ArrayRef<c10::IValue> items) {
-    for (int at = 0; at < int(items.size()); ++at) {
-      if (!items[at].isTensor() || !items[at].toTensor().defined()) continue;
-      if (indices.empty()) axis = at;
-      PHI_DECLINE_UNLESS(at == axis + int(indices.size()), kSeveralIndices);
-      indices.push_back(&items[at].toTensor());
-    }
-    PHI_DECLINE_UNLESS(!indices.empty(), kUnusual);
-    const Tensor& lead = first();
-    last = axis + int(is_mask(lead) ? lead.dim() : indices.size());
-    PHI_DECLINE_UNLESS(last + int(items.size() - indices.size()) - axis <= x.dim(), kUnusual);
-    for (const Tensor* index : indices) {
-      PHI_DECLINE_UNLESS(index->device() == x.device(), kTwoDevices);
-      const bool is_alike = index->sizes() == lead.sizes() && index->dtype() == lead.dtype();
-      PHI_DECLINE_UNLESS(is_alike && (indices.size() == 1 || !is_mask(lead)), kSeveralIndices);
-    }
-    PHI_DECLINE_UNLESS(lead.dim() > 0 && lead.numel() > 0, kEmpty);
-    row = product(x.sizes().slice(last));
-    if (is_mask(lead)) return lead.sizes() == x.sizes().slice(axis, lead.dim()) ? kTaken : kUnusual;
-    PHI_DECLINE_UNLESS(is_integer_index(lead), kUnusualDtype);
-    elements = double(product(x.sizes().slice(0, axis))) * lead.numel() * row;
-    return lead.dim() + x.dim() <= kMaxRank ? kTaken : kEmpty;
-  }
-
-  const Tensor& first() const { return *indices[0]; }
-
-  bool is_in_c_order() const {
-    return std::all_of(indices.begin(), indices.end(), [](auto* one) { return keeps_order(*one); });
-  }
-
-  // Returns the indices side by side along a new last axis, with no copy where they lie so.
-  Tensor coordinates() const {
-    const Tensor& lead = first();
-    if (indices.size() == 1) return lead.unsqueeze(-1);
-    const int64_t step = indices[1]->storage_offset() - lead.storage_offset();
-    std::vector<Tensor> columns;
-    bool are_in_line = step >= 0;
-    for (const Tensor* index : indices) {
-      are_in_line &= index->is_alias_of(lead) && index->strides() == lead.strides() &&
-                     index->storage_offset() == lead.storage_offset() + step * int(columns.size());
-      columns.push_back(*index);
-    }
-    if (!are_in_line) return at::stack(columns, -1);
-    Shape sizes(lead.sizes()), strides(lead.strides());
-    sizes.push_back(indices.size());
-    strides.push_back(step);
-    return lead.as_strided(sizes, strides);
-  }
-
-  c10::SmallVector<const Tensor*, 4> indices;
-  int axis, last;
-  int64_t row;
-  double elements;
-};
-
-// The arguments `dim, index`. The index of `gather` and the scatters must repeat one line along the
-// other axes of `x`.
-struct Line {
-  Outcome read(const Call& call, bool is_repeated) {
-    const Tensor &x = call.tensor(0), &given = call.tensor(2);
-    const int64_t dim = call.arguments[1].toInt();
-    PHI_DECLINE_UNLESS(dim >= -x.dim() && dim < x.dim(), kUnusual);
-    PHI_DECLINE_UNLESS(given.dim() == (is_repeated ? x.dim() : 1), kUnusual);
-    PHI_DECLINE_UNLESS(given.numel() > 0, kEmpty);
-    // PyTorch's CPU kernels misread a repeated int32 index, so our right result would differ.
-    const bool is_usual = is_repeated ? given.scalar_type() == at::kLong : is_integer_index(given);
-    PHI_DECLINE_UNLESS(is_usual, kUnusualDtype);
-    index = &given;
-    axis = int(dim < 0 ? dim + x.dim() : dim);
-    for (int other = 0; is_repeated && other < x.dim(); ++other) {
-      const int64_t size = given.sizes()[other];
-      const bool repeats = size == x.sizes()[other] && (size == 1 || given.strides()[other] == 0);
-      PHI_DECLINE_UNLESS(other == axis || repeats, kIndexPerLine);
-    }
-    count = given.sizes()[is_repeated ? axis : 0];
-    row = product(x.sizes().slice(axis + 1));
-    elements = double(product(x.sizes().slice(0, axis))) * count * row;
-    return kTaken;
-  }
-
-  Tensor ids() const {
-    return index->dim() == 1 ? *index : index->as_strided({count}, {index->strides()[axis]});
-  }
-
-  const Tensor* index;
-  int axis;
-  int64_t count, row;
-  double elements;
-};
 
 // Repeats coordinates for the axes of `x` before `axis`, as `batch_dims` wants.
 Tensor for_each_batch(const Tensor& x, int axis, const Tensor& points) {
@@ -199,7 +43,7 @@ Outcome nonzero(Call& call) {
   const volatile float subnormal = 1e-40f;
   const bool is_inexact = x.is_floating_point() || x.is_complex();
   PHI_DECLINE_UNLESS(!x.is_cpu() || !is_inexact || subnormal > 0, kFlushed);
-  PHI_DECLINE_UNLESS(call.proceeds(kFind, 1, x.numel()), kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(kFind, {double(x.numel())}), kTooSmall);
   // PyTorch's result is column-major, and torch.compile asserts that.
   const Tensor rows = call.run(kNonzero, {x}, {});
   const int64_t count = rows.size(1), step = x.is_cuda() ? std::max<int64_t>(count, 1) : count;
@@ -212,8 +56,8 @@ Outcome masked_select(Call& call) {
   PHI_DECLINE_UNLESS(is_mask(mask), kUnusualDtype);
   const bool fits =
       broadcasts_to(mask.sizes(), x.sizes()) || broadcasts_to(x.sizes(), mask.sizes());
-  PHI_DECLINE_UNLESS(fits && mask.dim() <= kMaxRank, kUnusual);
-  PHI_DECLINE_UNLESS(call.proceeds(kMask, 1, std::max(x.numel(), mask.numel())), kTooSmall);
+  PHI_DECLINE_UNLESS(fits && mask.dim() <= kMostAxes, kUnusual);
+  PHI_DECLINE_UNLESS(call.proceeds(kMask, {double(std::max(x.numel(), mask.numel()))}), kTooSmall);
   call.result = call.run(kMaskedSelect, {x, mask}, {});
   return kTaken;
 }
@@ -224,7 +68,7 @@ Outcome index(Call& call) {
   if (const Outcome reason = at.read(x, call.arguments[1].toListRef())) return reason;
   PHI_DECLINE_UNLESS(keeps_order(x, at.axis, at.last), kTransposed);
   if (is_mask(at.first())) {
-    PHI_DECLINE_UNLESS(call.proceeds(kMask, at.row, x.numel()), kTooSmall);
+    PHI_DECLINE_UNLESS(call.proceeds(kMask, at.extent), kTooSmall);
     call.result = call.run(kBooleanMask, {x, at.first()}, {{"axis", at.axis}});
     if (call.result.numel() > 0) return kTaken;
     // The strides of an empty result follow rules of PyTorch's own, and it makes one at once.
@@ -238,8 +82,7 @@ Outcome index(Call& call) {
   }
   PHI_DECLINE_UNLESS(at.is_in_c_order(), kTransposed);
   const bool is_single = at.indices.size() == 1;
-  PHI_DECLINE_UNLESS(call.proceeds(is_single ? kIndex : kCoordinates, at.row, at.elements),
-                     kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(is_single ? kIndex : kCoordinates, at.extent), kTooSmall);
   call.result = is_single ? call.run(kTake, {x, at.first()}, {{"axis", at.axis}}, IndexRule::kWraps,
                                      call.target())
                           : call.run(kGatherNd, {x, for_each_batch(x, at.axis, at.coordinates())},
@@ -251,8 +94,7 @@ template <bool kIsRepeated>
 Outcome select_slices(Call& call) {
   Line line;
   if (const Outcome reason = line.read(call, kIsRepeated)) return reason;
-  PHI_DECLINE_UNLESS(call.proceeds(kIsRepeated ? kGather : kSelect, line.row, line.elements),
-                     kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(kIsRepeated ? kGather : kSelect, line.extent), kTooSmall);
   call.result = call.run(kTake, {call.tensor(0), line.ids()}, {{"axis", line.axis}},
                          IndexRule::kNotNegative, call.target());
   return kTaken;
@@ -269,7 +111,7 @@ Outcome write_by_mask(Call& call, const Subscript& at, const Tensor& values, boo
   const Action& action = values.numel() == 1 && !adds ? kFillMasked
                          : adds || sorts_writes(x)    ? kAddMasked
                                                       : kWriteMasked;
-  PHI_DECLINE_UNLESS(call.proceeds(action, at.row, x.numel()), kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(action, at.extent, values), kTooSmall);
   if (adds) {
     const Tensor points = call.run(kWhereIndex, {at.first()}, {});
     PHI_DECLINE_UNLESS(rows == 1 || rows == points.size(0), kUnusual);
@@ -295,7 +137,7 @@ Outcome index_put(Call& call) {
   PHI_DECLINE_UNLESS(adds || at.first().dim() == 1 || (keeps_order(values) && at.is_in_c_order()),
                      kTransposed);
   const Action& action = adds || sorts_writes(x) ? kAccumulate : kWrite;
-  PHI_DECLINE_UNLESS(call.proceeds(action, at.row, at.elements), kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(action, at.extent, values), kTooSmall);
   call.result = scatter(call, x, at.axis, at.coordinates(), values, adds ? "add" : "set",
                         is_unchecked ? IndexRule::kUnchecked : IndexRule::kWraps, x);
   return kTaken;
@@ -306,7 +148,9 @@ Outcome masked_scatter(Call& call) {
   PHI_DECLINE_UNLESS(is_mask(mask) && source.dtype() == x.dtype(), kUnusualDtype);
   PHI_DECLINE_UNLESS(source.device() == x.device(), kTwoDevices);
   PHI_DECLINE_UNLESS(broadcasts_to(mask.sizes(), x.sizes()), kUnusual);
-  PHI_DECLINE_UNLESS(call.proceeds(kScatterMasked, 1, x.numel()), kTooSmall);
+  const int64_t repeats = mask.dim() && mask.sizes().back() > 1 ? x.numel() / mask.numel() : 1;
+  PHI_DECLINE_UNLESS(call.proceeds(kScatterMasked, {double(x.numel()), 1, repeats}, source),
+                     kTooSmall);
   // We would keep `x` past the end of a short source, which is an error in PyTorch.
   if (source.numel() < x.numel()) {
     Shape axes;
@@ -350,7 +194,7 @@ Outcome reduce_slices(Call& call, const Action& usual, std::string_view name, bo
   const Shape shape = replaced(x, line.axis, line.axis + 1, {line.count});
   PHI_DECLINE_UNLESS(values.sizes() == IntArrayRef(shape), kUnusual);
   const Action& action = adds && sorts_writes(x) ? kAddSorted : usual;
-  PHI_DECLINE_UNLESS(call.proceeds(action, line.row, line.elements), kTooSmall);
+  PHI_DECLINE_UNLESS(call.proceeds(action, line.extent, values), kTooSmall);
 
   const Tensor points = line.ids().unsqueeze(1);
   const auto fold = [&](const Tensor& start, int axis, const Tensor& updates,
@@ -388,6 +232,97 @@ Outcome scatter_reduce(Call& call) {
   return reduce_slices(call, kReduce, call.arguments[4].toStringView(), call.arguments[5].toBool());
 }
 
+// Returns `number` as a 0-d tensor on the CPU, or declines if it does not fit the dtype of `x`.
+Tensor element_like(const Tensor& x, const at::Scalar& number) {
+  try {
+    // These two check the range, which `scalar_tensor` does only for other dtypes.
+    if (x.scalar_type() == at::kHalf) number.toHalf();
+    if (x.scalar_type() == at::kBFloat16) number.toBFloat16();
+    return at::scalar_tensor(number, x.scalar_type());
+  } catch (const std::exception&) {
+    throw Declined{kUnusual};
+  }
+}
+
+// `scatter`, whose fourth argument is a tensor or a number.
+Outcome write_slices(Call& call) {
+  const Tensor& x = call.tensor(0);
+  Line line;
+  if (const Outcome reason = line.read(call, true)) return reason;
+  const bool is_number = !call.arguments[3].isTensor();
+  Tensor values = is_number ? Tensor() : call.tensor(3);
+  if (!is_number) {
+    PHI_DECLINE_UNLESS(values.dtype() == x.dtype(), kUnusualDtype);
+    PHI_DECLINE_UNLESS(values.sizes() == line.index->sizes(), kUnusual);
+  }
+  PHI_DECLINE_UNLESS(call.proceeds(is_number ? kFill : kPut, line.extent, values), kTooSmall);
+  if (is_number) values = element_like(x, call.arguments[3].toScalar());
+  call.result = scatter(call, x, line.axis, line.ids().unsqueeze(1), values, "set",
+                        IndexRule::kNotNegative, call.target());
+  return kTaken;
+}
+
+// Whether over three quarters of a sample of `ids` are `value`.
+bool is_mostly(const Tensor& ids, int64_t value) {
+  const Tensor sample = ids.reshape(-1).slice(0, 0, ids.numel(), ids.numel() / 64 | 1);
+  return 4 * sample.eq(value).sum().item<int64_t>() > 3 * sample.numel();
+}
+
+Outcome embedding_backward(Call& call) {
+  const Tensor& gradient = call.tensor(0);
+  Tensor ids = call.tensor(1);
+  const int64_t count = call.arguments[2].toInt(), padding = call.arguments[3].toInt();
+  const int64_t row = gradient.sizes().back();
+  PHI_DECLINE_UNLESS(gradient.is_floating_point() && is_integer_index(ids), kUnusualDtype);
+  PHI_DECLINE_UNLESS(!is_16_bit_float(gradient) || gradient.is_cuda(), kNarrowSum);
+  const bool scales = call.arguments[4].toBool();
+  const bool is_usual = count > 0 && padding < count && count < INT32_MAX && !scales;
+  PHI_DECLINE_UNLESS(is_usual && ids.sizes() == gradient.sizes().slice(0, gradient.dim() - 1),
+                     kUnusual);
+  PHI_DECLINE_UNLESS(call.proceeds(kEmbedding, {double(gradient.numel()), row}), kTooSmall);
+  if (padding >= 0) {
+    PHI_DECLINE_UNLESS(!ids.is_cpu() || !is_mostly(ids, padding), kMostlyPadding);
+    ids = ids.masked_fill(ids.eq(padding), count);  // Out of range, so its rows are skipped.
+  }
+  const Tensor sums = gradient.new_zeros({count, row});
+  call.result =
+      scatter(call, sums, 0, ids.unsqueeze(-1), gradient, "add", IndexRule::kSkipsBad, sums);
+  return kTaken;
+}
+
+// Completes a call of one of the `unique` ops, which give an empty tensor for a result that was not
+// asked for.
+Outcome find_distinct(Call& call, bool by_rows, bool wants_inverse, bool wants_counts) {
+  const Tensor& x = call.tensor(0);
+  // PyTorch keeps each NaN apart.
+  PHI_DECLINE_UNLESS(at::isIntegralType(x.scalar_type(), true), kUnusualDtype);
+  const int64_t row = by_rows ? x.numel() / x.size(0) : 1;
+  const Action& action = by_rows ? kUniqueRows : is_mask(x) ? kUniqueBools : kUniqueValues;
+  PHI_DECLINE_UNLESS(call.proceeds(action, {double(x.numel()), row}), kTooSmall);
+  const Results found = call.run_all(kUnique, {x},
+                                     {by_rows ? Setting{"axis", 0} : Setting{"axis", std::nullopt},
+                                      {"return_index", false},
+                                      {"return_inverse", wants_inverse},
+                                      {"return_counts", wants_counts}});
+  call.result = found[0];
+  call.later_results = {wants_inverse ? found[1] : x.new_empty({0}, at::kLong),
+                        wants_counts ? found[1 + wants_inverse] : x.new_empty({0}, at::kLong)};
+  return kTaken;
+}
+
+Outcome unique(Call& call) {
+  return find_distinct(call, false, call.arguments[2].toBool(), call.arguments[3].toBool());
+}
+
+Outcome unique_rows(Call& call) {
+  const Tensor& x = call.tensor(0);
+  const int64_t dim = call.arguments[1].toInt();
+  PHI_DECLINE_UNLESS(dim == 0 || dim == -x.dim(), kUnusual);
+  // PyTorch's CPU kernel gives all three results, whatever it is asked for.
+  return find_distinct(call, true, x.is_cpu() || call.arguments[3].toBool(),
+                       x.is_cpu() || call.arguments[4].toBool());
+}
+
 // build.py reads the names in this table, so that listing kernels needs no compiler.
 constexpr std::pair<std::string_view, Translation> kTranslations[] = {
     {"aten::nonzero", nonzero},
@@ -411,6 +346,15 @@ constexpr std::pair<std::string_view, Translation> kTranslations[] = {
     {"aten::scatter_reduce.two", scatter_reduce},
     {"aten::scatter_reduce_.two", scatter_reduce},
     {"aten::scatter_reduce.two_out", scatter_reduce},
+    {"aten::scatter.src", write_slices},
+    {"aten::scatter_.src", write_slices},
+    {"aten::scatter.src_out", write_slices},
+    {"aten::scatter.value", write_slices},
+    {"aten::scatter_.value", write_slices},
+    {"aten::scatter.value_out", write_slices},
+    {"aten::embedding_dense_backward", embedding_backward},
+    {"aten::_unique2", unique},
+    {"aten::unique_dim", unique_rows},
 };
 
 // PyTorch refuses the wide unsigned integers in some of its indexing kernels.
@@ -455,7 +399,7 @@ Translation translation_for(std::string_view op) {
 Outcome translate(Translation translation, Call& call) {
   const Tensor& x = call.tensor(0);
   PHI_DECLINE_UNLESS(x.defined() && is_usual_dtype(x.scalar_type()), kUnusualDtype);
-  PHI_DECLINE_UNLESS(x.dim() > 0 && x.dim() <= kMaxRank && x.numel() > 0, kEmpty);
+  PHI_DECLINE_UNLESS(x.dim() > 0 && x.dim() <= kMostAxes && x.numel() > 0, kEmpty);
   for (const c10::IValue& argument : call.arguments) {
     PHI_DECLINE_UNLESS(!call.out || !overlaps_out(call, argument), kOverlapping);
     if (!argument.isTensor()) continue;

@@ -15,8 +15,8 @@ namespace phi {
 // Stands in for the Library where the caller is C++ code that has no Python arrays, and no GIL.
 class NativeCaller {
  public:
-  // These two return null if there is no room. The result replaces any earlier one.
-  virtual char* allocate_result(const Dims& shape, DType dtype) noexcept = 0;
+  // These two return null if there is no room. A result replaces any earlier one in its slot.
+  virtual char* allocate_result(int slot, const Dims& shape, DType dtype) noexcept = 0;
   virtual char* allocate_workspace(int64_t bytes) noexcept = 0;
   virtual void* stream() noexcept = 0;
   virtual Threads threads() noexcept = 0;
@@ -39,7 +39,7 @@ class KernelCall {
   // Normalised, and in the order of the op's schema.
   const Attribute* attributes;
   int attribute_count;
-  // One of these two supplies the stream and all memory. With `caller`, an op has one result.
+  // One of these two supplies the stream and all memory. With `caller`, results go in slots.
   Library* library = nullptr;
   NativeCaller* caller = nullptr;
   // kHost, or the index of the device that holds every input but the numbers.
@@ -101,7 +101,7 @@ class KernelCall {
   char* allocate(int slot, const Dims& shape, DType dtype) {
     if (caller) {
       const double span = addressable_bytes(shape, dtype);
-      if (char* data = caller->allocate_result(shape, dtype)) return data;
+      if (char* data = caller->allocate_result(slot, shape, dtype)) return data;
       throw OutOfMemory{span};
     }
     hold_gil();
