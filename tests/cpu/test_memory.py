@@ -116,3 +116,25 @@ def test_unique_reads_only_what_a_broadcast_input_stores():
     assert counts.tolist() == [2**50, 2**51]
     with pytest.raises(phi.OutOfMemoryError, match=f"cpu cannot allocate {8 * x.size} bytes"):
         phi.unique(x, return_inverse=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_extra_memory_of_the_edge_ops_is_a_few_words_an_edge():
+    edges = 1 << 19
+    code = f"""
+        import re, numpy as np, phi_lite as phi
+
+        def peak():
+            return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+
+        x, ends = np.ones((64, 100), "float32").T, np.arange({edges})
+        ends %= 3
+        weight = np.broadcast_to(x[0], ({edges}, 64))
+        phi.gather_dot(x, ends[:9], x, ends[:9])
+        before = peak()
+        with phi.options(threads=2):
+            assert phi.gather_reduce(x, ends, ends, weight, reduce="mean", size=3).min() == 1
+            assert phi.gather_dot(x, ends, x, ends).min() == 64
+        print(peak() - before)
+    """
+    assert int(run_python(code).stdout) < 32 * edges
