@@ -66,7 +66,7 @@ def test_a_terminal_gets_a_progress_bar(cli, clock, capsys, monkeypatch):
 def test_every_built_in_op_has_inputs():
     for op in [name for name, schema in table.schemas.items() if schema.traits.is_built_in]:
         for size in 1, 193:
-            case = workload_for(op, np.dtype("int16"), size, {})
+            case = workload_for(op, np.dtype("float16"), size, {})
             assert phi.run(op, *case.inputs, **case.attrs) is not None
 
 
