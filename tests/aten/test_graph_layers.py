@@ -4,7 +4,7 @@ import copy
 import importlib.util
 import pickle
 import re
-import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -23,14 +23,16 @@ from support.graph_layers import (
     torch,
 )
 from support.processes import run_python
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.nn.conv import gat_conv
 from torch_geometric.utils import to_torch_csr_tensor
 
 import phi_lite as phi
+from phi_lite._torch.aten import translations
+from phi_lite._torch.graph_layers import attention, recognition
 from phi_lite._torch.graph_layers import edges as edge_ops
-from phi_lite._torch.graph_layers import recognition
 
 PAGE = (Path(__file__).parents[2] / "docs/graphs.md").read_text()
 LISTED = set(re.findall(r"`(\w+)`", PAGE.split("<!-- layers:")[1])) & set(CONVS)
@@ -144,6 +146,24 @@ def test_dropout_edge_features_and_returned_attention(device, name, edge_dim):
     features = edge_dim and torch.randn(EDGES, edge_dim).to(x).requires_grad_()
     layer = make(name, device, dropout=0.4, edge_dim=edge_dim, concat=False)
     assert compare(layer, x, edges, features, return_attention_weights=True) == {FUSED}
+
+
+@pytest.mark.parametrize("edge_dim", [None, 3])
+def test_gatv2_in_chunks_keeps_no_row_for_each_edge(monkeypatch, device, edge_dim):
+    monkeypatch.setitem(attention._LEAST_CHUNK, device, 1)
+    x, edges = graph(device)
+    features = edge_dim and torch.randn(EDGES, edge_dim).to(x).requires_grad_()
+    layer = make("GATv2Conv", device, dropout=0.4, edge_dim=edge_dim)
+    assert compare(layer, x, edges, features) == {FUSED}
+    rows, activate = [], torch.nn.functional.leaky_relu_
+
+    def watched(hidden, slope):
+        rows.append(StorageWeakRef(hidden.untyped_storage()))
+        return activate(hidden, slope)
+
+    monkeypatch.setattr(torch.nn.functional, "leaky_relu_", watched)
+    out, _ = reasons_in(lambda: layer(x, edges, features))
+    assert out.requires_grad and [one.expired() for one in rows] == [True] * 3
 
 
 @pytest.mark.parametrize("aggr", ["min", "max"])
@@ -420,15 +440,16 @@ def test_a_program_that_imports_torch_geometric_later():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*without its C.. extensions")
 def test_small_graphs_are_declined_and_large_ones_fused():
     layer, (x, edges) = gnn.SimpleConv(), graph()
     large = torch.randn(NODES, 64), edges.repeat(1, 1000)
-    assert reasons_in(lambda: layer(x, edges), always=False)[1] == {
-        "PyTorch is faster at this size": 1
-    }
+    narrow, sparse = (x[:, :1], edges.repeat(1, 10_000)), (torch.zeros(10**5, 8), large[1])
+    for small in (x, edges), narrow, sparse:
+        _, reasons = reasons_in(partial(layer, *small), always=False)
+        assert reasons == {"PyTorch is faster at this size": 1}
     is_native = any(one.variant == "native" for one in phi.kernels("gather_reduce", "cpu"))
-    with warnings.catch_warnings(action="ignore"):  # of an install with no extensions
-        _, reasons = reasons_in(lambda: layer(*large), always=False)
+    _, reasons = reasons_in(lambda: layer(*large), always=False)
     assert reasons == {FUSED if is_native else "no kernel for the device": 1}
     assert not reasons_in(lambda: layer(*large), ops="index_select")[1]
 
@@ -515,3 +536,16 @@ def test_cuda_asserts_on_a_bad_index(edges):
     assert "SimpleConv 1 0" in done.stdout
     assert done.returncode != 0
     assert "assert" in (done.stdout + done.stderr).lower()
+
+
+def test_kernels_that_cannot_be_loaded_leave_the_call_to_the_layer(monkeypatch):
+    def unavailable(*args, **kwargs):
+        raise phi.BackendUnavailableError("No compiler.")
+
+    monkeypatch.setattr(edge_ops, "gather_reduce", unavailable)
+    try:
+        with pytest.warns(RuntimeWarning, match="leaves cpu calls to PyTorch, because: No comp"):
+            reasons = compare(make("GCNConv"), *graph())
+    finally:
+        translations.failures.discard("cpu")
+    assert reasons == {"the kernel cannot be compiled or loaded"}

@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from ..aten.translations import DeclinedError
 from . import edges
 from .edges import NARROW, UNUSUAL, WIDE_FLOATS, Rows, checked, is_plain
 from .recognition import name_of
+
+#: By device, the elements that a chunk of GATv2's rows may always have. The CPU's was measured with
+#: `pyg_attention` on 2 cores. That of a GPU was not: it is 256 MiB, so that launches do not count.
+_LEAST_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 def uses_known_names(method: FunctionType) -> bool:
@@ -44,25 +51,37 @@ def gat_scores(layer: Any, method: FunctionType, arguments: dict[str, Any]) -> T
 
 
 def gatv2_scores(layer: Any, method: FunctionType, arguments: dict[str, Any]) -> Tensor:
-    """Return the attention weights, from one row for each edge where the layer makes five."""
+    """Return the attention weights. They need a row for each edge, so those come in chunks."""
     size, vector, slope = arguments["dim_size"], layer.att, layer.negative_slope
     given = [arguments["x_j"], arguments["x_i"]]
     left, right, targets = _checked(layer, given, arguments["index"], size, rank=3)
     if not _is_like(vector, left.table, 1) or slope < 0:
         raise DeclinedError(UNUSUAL)
     features = _edge_features(layer, arguments["edge_attr"], left, may_be_flat=True)
-    count = len(targets)
-    each = torch.arange(count, device=targets.device)
-    both = Rows(
-        torch.cat([left.table, right.table]),
-        torch.stack([left.index, right.index + len(left.table)], 1).view(-1),
-    )
-    hidden = edges.reduced(both, torch.stack([each, each], 1).view(-1), count, "add")
-    if features is not None:
-        hidden += features.table
-    hidden = functional.leaky_relu_(hidden, slope)
-    scores = edges.dot(Rows(hidden, each), Rows(vector, torch.zeros_like(each)), are_ours=True)
+    table = torch.cat([left.table, right.table])
+    ends = torch.stack([left.index, right.index + len(left.table)], 1)
+    # Each chunk gives a gradient of the whole table, so with fewer edges time would not be linear.
+    step = max(len(table), _LEAST_CHUNK[table.device.type] // max(vector.numel(), 1))
+    score = partial(_gatv2_chunk, slope)
+    if len(ends) > step:  # and then the backward pass makes the rows of each chunk again
+        score = partial(checkpoint, score, use_reentrant=False, preserve_rng_state=False)
+    extras = repeat(None) if features is None else features.table.split(step)
+    chunks = zip(ends.split(step), extras, strict=False)
+    scores = torch.cat([score(table, vector, *chunk) for chunk in chunks])
     return _dropped(layer, edges.softmax(scores, targets, size))
+
+
+def _gatv2_chunk(
+    slope: float, table: Tensor, vector: Tensor, ends: Tensor, features: Tensor | None
+) -> Tensor:
+    """Return the scores of some edges. A row of `ends` names an edge's two rows of `table`."""
+    each = torch.arange(len(ends), device=ends.device)
+    twice = torch.stack([each, each], 1).view(-1)
+    hidden = edges.reduced(Rows(table, ends.view(-1)), twice, len(ends), "add")
+    if features is not None:
+        hidden += features
+    hidden = functional.leaky_relu_(hidden, slope)
+    return edges.dot(Rows(hidden, each), Rows(vector, torch.zeros_like(each)), are_ours=True)
 
 
 def transformer(layer: Any, arguments: dict[str, Any], size: int, reduce: str) -> Tensor:

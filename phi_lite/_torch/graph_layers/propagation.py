@@ -33,8 +33,15 @@ from . import attention, messages
 from .edges import UNUSUAL, Rows, is_plain
 from .recognition import KNOWN, is_generated, method_of, name_of, templates_digest
 
-#: By device, the least edges, and the least edges times the width of a row, that are fused.
-_LEAST = {"cpu": (1024, 1 << 18), "cuda": (1 << 16, 1 << 24)}
+#: By device, the least edges, and the least edges times the width of a row, that are fused. Those of
+#: the CPU are from `benchmarks.programs.layer_crossover` on 2 cores of an AMD EPYC. On an H200, one
+#: gather and sum of rows of 64 floats broke even between 100k and 300k edges.
+_LEAST = {"cpu": (512, 1 << 18), "cuda": (1 << 16, 1 << 24)}
+#: On those cores, training lost a quarter with rows of 1 float, and gained with rows of 4. It also
+#: lost with 8 nodes for each edge, and gained with 1.
+_LEAST_WIDTH, _MOST_NODES_PER_EDGE = 4, 2
+#: Attention scores are narrow, but their softmax is ten ops. They gain as early as rows this wide.
+_WIDTH_OF_SCORES = 64
 _OPS = "gather_reduce", "gather_dot", "segment_softmax"
 _REDUCTIONS: dict[str | None, str] = {
     "SumAggregation.forward": "add",
@@ -66,7 +73,7 @@ def run_step(
     """Return "" and the result, or the reason for leaving the call to the layer."""
     edge_index: Any = args[0] if args else kwargs.get("edge_index")
     reason = (
-        _objection_to_graph(edge_index, (*args[1:], *kwargs.values()), always)
+        _objection_to_graph(step, edge_index, (*args[1:], *kwargs.values()), always)
         or _objection_to_context(edge_index.device.type, always)
         or _objection_to_layer(step, layer)
     )
@@ -90,7 +97,9 @@ def ops_of(kind: Any) -> tuple[str, ...]:
     return ()
 
 
-def _objection_to_graph(edge_index: Any, arguments: tuple[Any, ...], always: bool) -> str | None:
+def _objection_to_graph(
+    step: FunctionType, edge_index: Any, arguments: tuple[Any, ...], always: bool
+) -> str | None:
     """Look only at what is quick to read, since most small calls end here."""
     if not (is_plain(edge_index) or type(edge_index) is sys.modules["torch_geometric"].EdgeIndex):
         return "a sparse adjacency or a tensor subclass"
@@ -100,21 +109,23 @@ def _objection_to_graph(edge_index: Any, arguments: tuple[Any, ...], always: boo
         return "no kernel for the device"
     if len(shape := edge_index.shape) != 2 or not shape[1]:
         return "no edges"
-    least_edges, least_elements = _LEAST["cuda" if edge_index.is_cuda else "cpu"]
-    if not always and (shape[1] < least_edges or shape[1] * _width(arguments) < least_elements):
+    if not (always or _is_large(step, shape[1], edge_index.is_cuda, arguments)):
         return TOO_SMALL
     return None if edge_index.dtype in (torch.int64, torch.int32) else UNUSUAL
 
 
-def _width(arguments: tuple[Any, ...]) -> int:
-    """Return the most elements in a row of any argument."""
-    width = 1
+def _is_large(step: FunctionType, edges: int, is_cuda: bool, arguments: tuple[Any, ...]) -> bool:
+    least_edges, least_elements = _LEAST["cuda" if is_cuda else "cpu"]
+    if edges < least_edges:
+        return False
+    nodes, width = 1, 1 if step.__name__ == "propagate" else _WIDTH_OF_SCORES
     for argument in arguments:
         tensor = argument[0] if type(argument) is tuple and argument else argument
-        if is_plain(tensor) and len(shape := tensor.shape) > 1:
-            # The nodes lie along the longest axis, which need not be the first.
-            width = max(width, shape.numel() // (max(shape[:-1]) or 1))
-    return width
+        if isinstance(tensor, Tensor) and not tensor.is_nested and len(shape := tensor.shape) > 1:
+            length = max(*shape[:-1], 1)  # the nodes need not lie along the first axis
+            nodes, width = max(nodes, length), max(width, shape.numel() // length)
+    is_dense = nodes <= _MOST_NODES_PER_EDGE * edges
+    return is_dense and width >= _LEAST_WIDTH and edges * width >= least_elements
 
 
 def _objection_to_context(device: str, always: bool) -> str | None:
