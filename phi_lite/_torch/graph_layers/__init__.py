@@ -120,7 +120,7 @@ def _restore_all() -> None:
                 setattr(kind, name, patch.original)
 
 
-def _with_subclasses(kind: type) -> Iterator[type]:
+def _with_subclasses(kind: type[object]) -> Iterator[type]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _with_subclasses(subclass)

@@ -33,8 +33,8 @@ from . import attention, messages
 from .edges import UNUSUAL, Rows, is_plain
 from .recognition import KNOWN, is_generated, method_of, name_of, templates_digest
 
-#: By device, the least edges, and the least edges times the width of a row, that are fused. Those of
-#: the CPU are from `benchmarks.programs.layer_crossover` on 2 cores of an AMD EPYC. On an H200, one
+#: By device, the least edges, and the least edges times the width of a row, that are fused. The
+#: CPU's are from `benchmarks.programs.layer_crossover` on 2 cores of an AMD EPYC. On an H200, one
 #: gather and sum of rows of 64 floats broke even between 100k and 300k edges.
 _LEAST = {"cpu": (512, 1 << 18), "cuda": (1 << 16, 1 << 24)}
 #: On those cores, training lost a quarter with rows of 1 float, and gained with rows of 4. It also
