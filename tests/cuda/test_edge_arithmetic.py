@@ -47,6 +47,17 @@ def test_one_edge_out_of_order_is_noticed(count, place):
     assert np.array_equal(phi.to_numpy(found), [*targets, 0])
 
 
+@pytest.mark.parametrize("width", [1, 47, 64])
+@pytest.mark.parametrize("size", [1999, 2000, 50_000])
+def test_empty_slots_are_zero_in_memory_that_was_used_before(cupy, size, width):
+    """From twice as many slots as edges, the whole result is cleared first."""
+    targets = np.random.default_rng(size).integers(0, size, 1000)
+    inputs = on_gpu([np.ones((1, width), "float32"), np.zeros(1000, "int64"), targets])
+    cupy.full((size, width), np.nan, "float32")  # goes back to the pool
+    found = phi.to_numpy(phi.gather_reduce(*inputs, size=size))
+    assert (found == np.bincount(targets, minlength=size)[:, None]).all()
+
+
 def test_a_long_dot_product_is_accurate():
     a, index = np.full((1, 2_000_001), 0.3, "float32"), np.zeros(2, "int32")
     found = repeatable("gather_dot", a, index, a, index)

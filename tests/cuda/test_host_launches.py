@@ -131,6 +131,13 @@ def test_a_softmax_takes_no_memory_for_a_great_many_empty_segments(gpu):
     assert 0 < sum(event.nbytes for event in trace.events if event.kind == "alloc") < 200_000
 
 
+def test_few_edges_take_no_scratch_for_a_great_many_empty_slots(gpu):
+    ids = array(1000, "int64")
+    with phi.trace() as trace:
+        phi.gather_reduce(array(10), ids, ids, size=10_000_000)
+    assert 0 < sum(event.nbytes for event in trace.events if event.name == "workspace") < 200_000
+
+
 def test_a_bad_index_is_named(gpu):
     gpu.is_flag_set, gpu.finding = True, (7, -9)
     with pytest.raises(phi.OutOfRangeError) as caught:

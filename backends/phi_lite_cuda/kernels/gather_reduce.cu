@@ -54,7 +54,7 @@ struct Sum : Row {
 template <class Row, bool kLargest>
 struct Extreme : Row {
   using Row::kCount;
-  // The largest accumulator wins, and none is below zero.
+  // It maps floats to unsigned words of which the largest wins, so an empty State is zeros.
   using Order = MinOrMax<typename Choose<sizeof(Real) == 4, Float32, Float64>::Type, kLargest>;
   using Word = typename Order::T;
 

@@ -131,7 +131,8 @@ PHI_INLINE void list_cells(const ListCellsArguments<Key, Index>& a) {
   }
   __syncthreads();
   const Key first = Key(pass.position(0)), last = Key(a.pass.size - 1);
-  // The key that this lane held last. For the last lane it is the one before the warp's next 32.
+  // Each lane compares its key with that of the lane before. Lane 0 needs the last key of the
+  // previous 32, which lane 31 keeps here.
   Key held[1] = {};
   if (a.pass.is_unsorted && lane_index() == 31 && first >= 32) {
     read_cells(a.index, a.skipped, held, [&](int) { return i64(min_of<Key>(first - 32, last)); });

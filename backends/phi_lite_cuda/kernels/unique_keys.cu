@@ -73,6 +73,7 @@ PHI_INLINE void pack_keys(const PackKeysArguments<PHI_LAYOUT>& a) {
 #pragma unroll
     for (int j = 0; j < kRowsAtOnce; ++j) {
       const u64 part = (ordinal_at(a.x, offsets[j] + field.offset) - field.base) >> field.shift;
+      // A field may have 64 bits, and one shift by 64 is undefined.
       keys[j] = keys[j] << (field.bits - 1) << 1 | (part & ~0ull >> (64 - field.bits));
     }
   }

@@ -27,8 +27,8 @@ struct Strips {
   Axis<u32> tiles;  // Blocks in each strip.
 };
 
-// The edges' targets in order. Each pair here and below has the edges as given, and then as the
-// sort leaves them if `*is_unsorted`.
+// The edges' targets in order. Only the device knows whether the sort had to move the edges, so a
+// kernel reads `keys[*is_unsorted]`. The same goes for `sources` and `extras` below.
 template <class Key>
 struct SortedTargets {
   const Key *is_unsorted, *keys[2];

@@ -18,8 +18,8 @@ constexpr int64_t kMinLooseRow = 24;
 // rows for 500,000 rows or fewer, and on an H200 they were 10% slower for 5 million.
 constexpr int kLineLanes = 128 / kPackBytes;
 constexpr int64_t kMaxCachedRows = 1 << 20;
-// A softmax with far more slots than edges searches for its totals if they would take more than
-// this.
+// A softmax keeps a row of totals for each slot. If most slots are empty and those rows would take
+// more than this, it keeps one for each edge instead, and finds it by a search of the sorted ids.
 constexpr int64_t kSmallTotalsBytes = 16 << 20;
 
 Program program_for(const char* file, DType dtype, const char* reducer = nullptr) {
@@ -90,14 +90,16 @@ void gather_reduce(KernelCall& call) {
   char* out = gpu.result(0, shape, dtype);
   const Index sources = Index::along(source_ids, given.shape, 0, mode);
   Index targets = Index::of_segments(target_ids, shape, 1, mode);
-  const bool has_no_work = shape.product() == 0 || edges == 0;
-  if (has_no_work || given.shape[0] == 0) {
+  if (shape.product() == 0 || given.shape[0] == 0) {
     sources.check(gpu);
     targets.check(gpu);
+    if (shape.product() == 0) return;
   }
-  if (shape.product() > 0 && edges == 0) gpu.clear(out, shape.product() * dtype.size);
-  if (has_no_work) return;
-  if (mode == Mode::kRaise) gpu.refuse_capture();
+  if (mode == Mode::kRaise && edges > 0) gpu.refuse_capture();
+  // Clearing only the empty slots takes a word for each slot, which could far outweigh the edges.
+  const bool is_mostly_empty = size / 2 >= edges;
+  if (is_mostly_empty) gpu.clear(out, shape.product() * dtype.size);
+  if (edges == 0) return;
 
   const RowView x(gathered(gpu, given, edges));
   LayoutBounds layout_bounds;
@@ -124,7 +126,7 @@ void gather_reduce(KernelCall& call) {
   const Program program = reduce_program(dtype, reduce).in(layout_bounds.layout_kind());
   EdgeReduction reduction{program, x, targets, size, packing, variant, pack_size, state_bytes};
   reduction.is_mean = reduce == Reduce::kMean;
-  reduction.clears_empty_slots = true;
+  reduction.clears_empty_slots = !is_mostly_empty;
   if (weight) reduction.weight = &*weight;
   if (weight && is_by_edge) reduction.extras = column_of(weight->rows);
   // Each strip reads the weights again, which is cheap only where the sort has put them in order.
