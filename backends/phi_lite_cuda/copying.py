@@ -12,7 +12,7 @@ import numpy as np
 
 from .context import CudaContext
 from .extension import Extension, native
-from .runtime import Array, DType, cuda
+from .runtime import Array, DType, cuda, is_capturing
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -92,6 +92,9 @@ def download(ctx: CudaContext, array: Array) -> NDArray[Any]:
     out = np.empty(array.shape, _in_native_order(array.dtype))
     if not out.size:
         return out
+    if native is not None and is_capturing(stream := ctx.stream.ptr):
+        # The graph may write to this array, which the error below can drop, as with `size=None`.
+        native.keep_with_graph(ctx, ctx.device, stream, array)
     ctx.refuse_capture()
     if array.flags.c_contiguous and array.dtype.isnative:
         _read(ctx, out, array.data.ptr)

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from support.cuda_calls import (
@@ -52,6 +54,22 @@ def test_a_call_that_waits_is_refused_and_the_capture_goes_on(cupy, name, length
         graph.launch()
         assert count.item() == length // 2
         assert "count_rows" in [event.name for event in trace.events]
+
+
+def test_a_refused_default_size_leaves_a_graph_that_writes_nowhere_else(cupy):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, ids = cupy.ones(100, "float32"), cupy.arange(100)
+        phi.gather_reduce(x, ids, ids, mode="fill")  # compiles the kernels
+        stream.begin_capture()
+        try:
+            with pytest.raises(phi.InvalidArgumentError, match="Pass size"):
+                phi.gather_reduce(x, ids, ids, mode="fill")
+        finally:
+            graph = stream.end_capture()
+        gc.collect()
+        bystanders = [cupy.zeros(512, "uint8") for _ in range(64)]
+        graph.launch()
+        assert not any(phi.to_numpy(array).any() for array in bystanders)
 
 
 def test_a_plugins_scratch_and_small_upload_survive_replays(cupy, sandbox):

@@ -140,6 +140,15 @@ def test_a_call_that_would_wait_queues_nothing_in_a_capture(gpu):
     assert set(gpu.names) <= {"write_bytes"} and not gpu.waits
 
 
+def test_a_refused_default_size_frees_nothing_that_the_graph_writes(gpu):
+    x, ids = array(100), array(100, "int64")
+    begin_capture(gpu)
+    with pytest.raises(phi.InvalidArgumentError, match="Pass size"):
+        phi.gather_reduce(x, ids, ids, mode="fill")
+    gc.collect()
+    assert not gpu.waits and not any(one.is_freed and one.origin == "pool" for one in gpu.blocks)
+
+
 def test_reading_another_librarys_array_waits_for_its_stream_alone(gpu):
     boxed, stream = Boxed(array(8)), register_library()
     phi.to_tensor(boxed)
