@@ -55,6 +55,9 @@ def test_samples_and_error_inputs(device, name, record_property):
             # These reach other ops, with a sparse gradient or a warning that comes only once.
             if plain.kwargs.get("sparse") or (name == "scatter" and plain.kwargs.get("reduce")):
                 continue
+            # PyTorch's CUDA kernel rescales a row once for each repeat of its id, in a race.
+            if plain.kwargs.get("max_norm") and device == "cuda":
+                continue
             samples = [plain, plain.noncontiguous()]
             if name.startswith(("gather", "scatter")):
                 samples += [*map(with_one_line, samples)]

@@ -193,7 +193,9 @@ Outcome reduce_slices(Call& call, const Action& usual, std::string_view name, bo
   PHI_DECLINE_UNLESS(values.device() == x.device(), kTwoDevices);
   const Shape shape = replaced(x, line.axis, line.axis + 1, {line.count});
   PHI_DECLINE_UNLESS(values.sizes() == IntArrayRef(shape), kUnusual);
-  const Action& action = adds && sorts_writes(x) ? kAddSorted : usual;
+  const Action& action = adds && sorts_writes(x)      ? kAddSorted
+                         : adds && is_16_bit_float(x) ? kScatterHalves
+                                                      : usual;
   PHI_DECLINE_UNLESS(call.proceeds(action, line.extent, values), kTooSmall);
 
   const Tensor points = line.ids().unsqueeze(1);
@@ -264,8 +266,14 @@ Outcome write_slices(Call& call) {
 
 // Whether over three quarters of a sample of `ids` are `value`.
 bool is_mostly(const Tensor& ids, int64_t value) {
-  const Tensor sample = ids.reshape(-1).slice(0, 0, ids.numel(), ids.numel() / 64 | 1);
-  return 4 * sample.eq(value).sum().item<int64_t>() > 3 * sample.numel();
+  const Tensor flat = ids.contiguous();
+  const void* data = flat.const_data_ptr();
+  int64_t seen = 0, found = 0;
+  for (int64_t at = 0; data && at < flat.numel(); at += flat.numel() / 64 | 1, ++seen) {
+    found += value == (flat.itemsize() == 4 ? static_cast<const int32_t*>(data)[at]
+                                            : static_cast<const int64_t*>(data)[at]);
+  }
+  return 4 * found > 3 * seen;
 }
 
 Outcome embedding_backward(Call& call) {
@@ -279,7 +287,9 @@ Outcome embedding_backward(Call& call) {
   const bool is_usual = count > 0 && padding < count && count < INT32_MAX && !scales;
   PHI_DECLINE_UNLESS(is_usual && ids.sizes() == gradient.sizes().slice(0, gradient.dim() - 1),
                      kUnusual);
-  PHI_DECLINE_UNLESS(call.proceeds(kEmbedding, {double(gradient.numel()), row}), kTooSmall);
+  // Up to this many ids, PyTorch's CUDA kernel needs no sort.
+  const Action& action = ids.is_cuda() && ids.numel() <= 3072 ? kEmbeddingFew : kEmbedding;
+  PHI_DECLINE_UNLESS(call.proceeds(action, {double(gradient.numel()), row}), kTooSmall);
   if (padding >= 0) {
     PHI_DECLINE_UNLESS(!ids.is_cpu() || !is_mostly(ids, padding), kMostlyPadding);
     ids = ids.masked_fill(ids.eq(padding), count);  // Out of range, so its rows are skipped.
@@ -297,7 +307,7 @@ Outcome find_distinct(Call& call, bool by_rows, bool wants_inverse, bool wants_c
   // PyTorch keeps each NaN apart.
   PHI_DECLINE_UNLESS(at::isIntegralType(x.scalar_type(), true), kUnusualDtype);
   const int64_t row = by_rows ? x.numel() / x.size(0) : 1;
-  const Action& action = by_rows ? kUniqueRows : is_mask(x) ? kUniqueBools : kUniqueValues;
+  const Action& action = by_rows ? kUniqueRows : kUniqueValues;
   PHI_DECLINE_UNLESS(call.proceeds(action, {double(x.numel()), row}), kTooSmall);
   const Results found = call.run_all(kUnique, {x},
                                      {by_rows ? Setting{"axis", 0} : Setting{"axis", std::nullopt},
@@ -311,6 +321,8 @@ Outcome find_distinct(Call& call, bool by_rows, bool wants_inverse, bool wants_c
 }
 
 Outcome unique(Call& call) {
+  // PyTorch only counts bools, which is faster at every size.
+  PHI_DECLINE_UNLESS(!is_mask(call.tensor(0)), kTooSmall);
   return find_distinct(call, false, call.arguments[2].toBool(), call.arguments[3].toBool());
 }
 
