@@ -2,7 +2,7 @@
 //
 // They come from `python -m benchmarks.programs.crossover`, with and without `--awkward`: on a Xeon
 // (1, 2 and 16 threads, PyTorch 2.11), an EPYC (1 and 2, PyTorch 2.13), an H100 and an H200.
-// From its threshold on, a kind of call mostly won, and its worst shape kept 0.9 of PyTorch's speed.
+// From its threshold on, a kind of call mostly won, and its worst shape kept 0.9 of the speed.
 #pragma once
 
 #include "call.hpp"
