@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from .gradients import ForwardCall, as_int64, device_of, with_last_axes
 
 
 def size_or_none(op: str, size: Any) -> int | None:
-    """Check `size`. A call has its default by now, so only `explain` and its like leave `None`."""
+    """Check `size`. `run` replaces `None` before this, but `explain` reads no ids and keeps it."""
     return None if size is None else static_size(op, size)
 
 
@@ -27,21 +29,50 @@ def size_from(position: int) -> Callable[[str, Sequence[Any]], int]:
     def default_size(op: str, inputs: Sequence[Any]) -> int:
         try:
             ids = inputs[position]
-            # Not every array has `max`. Clipped to one slot, the ids can be their own ids.
-            with overriding({"kernel": None}):
-                largest = run("segment_reduce", ids, ids, size=1, reduce="max", mode="clip")
+            if not (hasattr(ids, "max") and hasattr(ids, "dtype")):
+                with suppress(InvalidArgumentError):  # a list, or an array of a simple backend
+                    ids = to_numpy(ids)
+            if tuple(getattr(ids, "shape", ())) == (0,):
+                return 0
+            largest = _largest(ids)
         except (IndexError, InvalidArgumentError):
             return 0  # the op's own check says what is wrong with the ids
-        try:
-            found = int(to_numpy(largest)[0])
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(
-                f"{op}: size is None, and the largest id cannot be read here, as while a "
-                "function is traced. Pass size."
-            ) from error
-        return 0 if 0 in np.shape(ids) else max(found + 1, 0)
+        found = _read(op, largest)
+        # A selection on Dask has an unknown length, and may be empty.
+        if found == 0 and math.isnan(np.shape(ids)[0]) and not (ids == 0).any():
+            return 0
+        return max(found + 1, 0)
 
     return default_size
+
+
+def _largest(ids: Any) -> Any:
+    """Return an array that holds the largest id, or 0 if there is none."""
+    has_max = hasattr(ids, "max") and _has_max(getattr(ids, "dtype", None))
+    if has_max and len(ids.shape) == 1 and ids.shape[0] > 0:
+        return ids.max()
+    # This takes any ids, but is many times slower. Clipped to one slot, they are their own ids.
+    with overriding({"kernel": None}):
+        return run("segment_reduce", ids, ids, size=1, reduce="max", mode="clip")
+
+
+def _has_max(dtype: Any) -> bool:
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "iu"
+    return str(dtype).endswith((".int32", ".int64"))  # PyTorch and Paddle lack it for some others
+
+
+def _read(op: str, largest: Any) -> int:
+    # `to_numpy` refuses the tensors of torch.func, but unlike `int` it leaves a CUDA capture valid.
+    is_on_host = isinstance(largest, np.integer) or getattr(largest, "is_cpu", False)
+    refusal = RuntimeError if is_on_host else InvalidArgumentError
+    try:
+        return int(largest if is_on_host else to_numpy(largest).item())
+    except refusal as error:
+        raise InvalidArgumentError(
+            f"{op}: size is None, and the largest id cannot be read here, as while a function is "
+            "traced. Pass size."
+        ) from error
 
 
 def bad_id(position: tuple[int, ...], value: int, axis: int, size: int, name: str = "ids") -> str:

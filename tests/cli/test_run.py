@@ -338,3 +338,10 @@ def test_the_results_that_flags_ask_for_have_their_names(cli):
     outputs = cli.json("run unique '[5, 2, 5]' --attr return_counts=true")["outputs"]
     found = {out["name"]: out["values"] for out in outputs}
     assert found == {"values": [2, 5], "counts": [1, 2]}
+
+
+@pytest.mark.parametrize("place", ["cpu", "xpu"])
+def test_finding_the_size_runs_no_other_op(cli, place):
+    done = cli(f"run segment_softmax '[0.5,0.5]' '[1,1]' --place {place} --json")
+    assert json.loads(done.out)["kernel"]["op"] == "segment_softmax"
+    assert "segment_reduce" not in done.err

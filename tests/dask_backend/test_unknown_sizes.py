@@ -119,3 +119,12 @@ def test_unique_of_a_selection(x, mask):
     keys, ids = phi.unique(x.ravel() % 7, return_inverse=True)
     sums = phi.segment_reduce(x.ravel(), ids, size=len(keys.compute()))
     assert_same(sums, np.bincount(X.ravel().astype(int) % 7, X.ravel()).astype("float32"))
+
+
+@pytest.mark.parametrize(("kept", "sums"), [([], []), ([1], [2]), ([0, 1, 2], [2, 0, 5])])
+def test_the_size_is_found_from_selected_ids(kept, sums):
+    table = da.from_array(np.array([1.0, 2, 4]), 1), da.from_array(np.array([2, 0, 2]), 1)
+    values, ids = phi.compress(np.isin(range(3), kept), table)
+    assert_same(phi.segment_reduce(values, ids), np.array(sums, float))
+    ids.compute_chunk_sizes()
+    assert phi.segment_reduce(ids, ids).shape == (len(sums),)

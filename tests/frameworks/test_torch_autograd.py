@@ -189,3 +189,11 @@ def test_a_vast_index_does_not_wrap_in_the_gradient(device, mode, last):
     summed = phi.segment_reduce(x, ids, size=2, mode=mode) * x.new_tensor([5, 1])
     assert torch.autograd.grad(taken.sum(), x)[0].tolist() == [1, last]
     assert torch.autograd.grad(summed.sum(), x)[0].tolist() == [5, last]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int16, torch.uint32])
+def test_the_size_is_read_from_the_ids_under_torch_func(dtype):
+    values, ids = torch.ones(3), torch.tensor([2, 0, 2], dtype=dtype)
+    assert torch.func.grad(lambda v: phi.segment_reduce(v, ids)[2])(values).tolist() == [1, 0, 1]
+    with pytest.raises(phi.InvalidArgumentError, match="Pass size"):
+        torch.func.vmap(lambda one: phi.segment_reduce(values, one))(ids[None])
