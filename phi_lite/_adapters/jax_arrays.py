@@ -144,6 +144,11 @@ class JaxAdapter(RefusingAdapter):
                     f"{op}: {name} is a JAX tracer, but an attribute must be known while JAX "
                     "traces, and gets no gradient. Make it static, or an input of the op."
                 )
+        if op == "segment_reduce" and str(attrs.get("reduce")) == "mean" and inputs:
+            values, *rest = inputs
+            if self.owns(values) and getattr(values.dtype, "kind", None) in ("b", "i", "u"):
+                # The op would give float64, which JAX may be unable to hold.
+                inputs = values.astype(self.default_dtype("f")), *rest
         schema = schema_of(op)
         result = self._call_prepared(op, schema, self._prepared(schema, inputs), attrs, proceed)
         return _with_weak_types(schema, inputs, result)

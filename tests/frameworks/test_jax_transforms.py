@@ -383,3 +383,22 @@ def test_a_vast_index_does_not_wrap_in_the_gradient(mode, last):
     assert gradient(lambda x: phi.segment_reduce(x, ids, size=2, mode=mode) * weights) == [5, last]
     with pytest.raises(phi.InvalidArgumentError, match="needs index, but that holds 4294967297"):
         gradient(lambda x: phi.take(x, np.array([2**32 + 1]), mode=mode))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32"])
+@pytest.mark.parametrize("x64", [False, True])
+def test_a_mean_of_integers_has_the_default_float_dtype(dtype, x64):
+    def mean(values):
+        return phi.segment_reduce(values, [0, 0, 1], size=2, reduce="mean")
+
+    with jax.enable_x64(x64):
+        values = jnp.array([1, 0, 1], dtype)
+        for found in mean(values), jax.jit(mean)(values):
+            assert (found.tolist(), found.dtype) == ([0.5, 1], "float64" if x64 else "float32")
+
+
+def test_the_size_is_not_read_from_traced_ids():
+    values, ids = jnp.ones(3), jnp.array([2, 0, 2])
+    assert jax.grad(lambda v: phi.segment_reduce(v, ids)[2])(values).tolist() == [1, 0, 1]
+    with pytest.raises(phi.InvalidArgumentError, match="Pass size"):
+        jax.jit(phi.segment_reduce)(values, ids)
