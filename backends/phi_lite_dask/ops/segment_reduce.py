@@ -29,8 +29,6 @@ from .index_check import add_index_checks, after
 _OP = "segment_reduce"
 #: A partial result holds an int64 id and an int64 count for each slot.
 _SLOT_BYTES = 16
-#: With at most this many slots for each id, a table of all slots replaces the sort of the ids.
-_SLOTS_PER_ID = 4
 #: `totals(places, size, reduce)` reduces a chunk's slices into slots, and skips a place past them.
 Totals = Callable[[Chunk, int, str], Chunk]
 
@@ -184,13 +182,7 @@ class Reduction:
         self, ids: Chunk, totals_of: Totals, counts: Chunk, size: int
     ) -> tuple[Chunk, ...]:
         """Return the slots that are hit, their totals and counts. An id of `size` is skipped."""
-        library = library_of(ids)
-        if size <= _SLOTS_PER_ID * len(ids):
-            is_hit = library.zeros(size + 1, bool)
-            is_hit[ids] = True
-            slots, places = library.flatnonzero(is_hit), (library.cumsum(is_hit) - 1)[ids]
-        else:
-            slots, places = library.unique(ids, return_inverse=True)
+        slots, places = self.run("unique", ids, return_inverse=True)
         slots = slots[slots < size]
         totals = totals_of(places, len(slots), "add" if self.reduce == "mean" else self.reduce)
         return slots, totals, self.run(_OP, counts, places, size=len(slots), mode="fill")
