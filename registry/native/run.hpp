@@ -228,8 +228,8 @@ class Dispatcher {
         is_decided ? SharedDecision::make(std::move(answer), arguments.names, key_objects)
                    : SharedDecision::make(kind_named(answer.get()), key_objects);
     if (generation != generation_) return true;
-    // A call that the native check refuses may need casts that others with its key do not, as a
-    // mean of integers does.
+    // The key holds no attribute values, yet a cast may depend on them: a mean of integers is cast
+    // to float64, and their sum is not. The native check refuses such a call, which is not cached.
     if (decision->kind == Decision::Kind::kNative && !check(arguments, *decision, workspace)) {
       return false;
     }

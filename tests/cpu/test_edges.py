@@ -128,7 +128,7 @@ def test_sources_that_do_not_fit_beside_the_target_and_the_edge(is_sorted):
 def test_a_softmax_needs_no_memory_for_its_slots():
     found = phi.segment_softmax(np.zeros(3), [2**62 - 2, 7, 2**62 - 2], size=2**62 - 1)
     assert found.tolist() == [0.5, 1, 0.5]
-    with pytest.raises(phi.InvalidArgumentError, match="size is too large for so many edges"):
+    with pytest.raises(phi.InvalidArgumentError, match=r"size is \d+, too large to sort.*unique"):
         phi.segment_softmax(np.zeros(3), [0, 1, 2], size=2**62)
 
 

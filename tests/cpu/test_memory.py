@@ -138,3 +138,19 @@ def test_the_extra_memory_of_the_edge_ops_is_a_few_words_an_edge():
         print(peak() - before)
     """
     assert int(run_python(code).stdout) < 32 * edges
+
+
+@pytest.mark.parametrize("row", [[7, 3], [7.0, -0.0], [7], []])
+def test_unique_reads_a_broadcast_row_once(row):
+    x = np.broadcast_to(np.array(row), (2**50, len(row)))
+    found = phi.unique(x, axis=0, return_index=True, return_counts=True)
+    assert [one.tolist() for one in found] == [[row], [0], [2**50]]
+
+
+@pytest.mark.parametrize("mode", ["raise", "fill"])
+def test_a_table_of_nodes_may_exceed_memory(mode):
+    # Overlapping rows stand in for a mapped file: 2 TiB of contiguous rows, in 8 MiB.
+    x = np.lib.stride_tricks.sliding_window_view(np.arange(2.0**20), 2**19)
+    found = phi.gather_reduce(x, [1, -1], [0, 0], size=1, mode=mode)
+    np.testing.assert_array_equal(found, [x[1] + x[-1]])
+    np.testing.assert_allclose(phi.gather_dot(x, [1], x, [-1], mode=mode), [x[1] @ x[-1]])

@@ -55,7 +55,11 @@ SortedEdges::SortedEdges(Call& call, EdgeIndex* from, EdgeIndex& targets, bool i
     : count(targets.count()), block_size(std::max<int64_t>(1024, row_length)) {
   const int room = 64 - bit_width(targets.size | 1), source_bits = from ? bit_width(from->size) : 0;
   const int number_bits = bit_width(count - 1);
-  require(number_bits <= room, "size is too large for so many edges. Number the slots densely.");
+  if (number_bits > room) {
+    throw InvalidArgument{"size is " + std::to_string(targets.size) + ", too large to sort " +
+                          std::to_string(count) +
+                          " ids. Make them dense with unique(ids, return_inverse=True)."};
+  }
   const bool is_packed = source_bits + (is_numbered ? number_bits : 0) <= room;
   const int edge_bits = is_numbered || !is_packed ? number_bits : 0;
   edge_shift = is_packed ? source_bits : 0;
@@ -155,7 +159,8 @@ Columns::Columns(const Isa& isa, const View& of_edge, bool broadcasts) {
 NodeRows::NodeRows(Call& call, const View& x, Mode mode)
     : RowTable{x.data, x.strides[0], static_cast<uint64_t>(x.shape[0]), nullptr, 0} {
   const View stored = x.without_repeats(1), row = x.axes(1, x.rank()).merged();
-  require_within_memory(1.0 * stored.size() * x.dtype.size);
+  // Rows that need no copy may exceed memory, as those of a mapped file do.
+  if (!row.is_flat()) require_within_memory(1.0 * stored.size() * x.dtype.size);
   const int64_t bytes = row.size() * x.dtype.size;
   if (!row.is_flat() && count > 0) {
     copy_all(call, stored.merged(), copy_.reserve(stored.shape[0] * bytes));

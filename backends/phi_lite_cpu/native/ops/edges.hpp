@@ -52,7 +52,7 @@ class SortedEdges : public EdgeList {
   // The position of the first edge whose target is this one or a later one.
   int64_t first_of(int64_t target) const;
 
-  // The same for the target after that of the edge at `at`, in time logarithmic in the distance.
+  // The end of the run of edges that share the target at `at`, in time logarithmic in its length.
   int64_t end_of(int64_t at) const;
 
   // Covers edges of one target by `whole(block)` for each block among them, and by
@@ -66,9 +66,10 @@ class SortedEdges : public EdgeList {
   }
 
   const int64_t count;
-  // A block of edges that all have one target is reduced apart, so that threads can share that
-  // target. The blocks depend on the index and the shapes alone, and so do the bits of the result.
-  // They are no shorter than a row, so that a partial row for each is within a few words an edge.
+  // `blocks` lists the aligned runs of `block_size` edges that all have one target. Each is reduced
+  // on its own, so that threads can share a heavy target. They depend on the index and the shapes
+  // alone, so the thread count changes no bit. A block has at least as many edges as a row has
+  // elements, which keeps the partial rows within a few words an edge.
   const int64_t block_size;
   std::vector<int64_t> blocks;
   bool was_sorted;
@@ -105,7 +106,7 @@ class NodeRows : public RowTable {
 // The rows of an input that has one for each edge, with any strides.
 RowTable edge_rows(const View& data, const SortedEdges& edges);
 
-// The `bytes` of a Work for an edge that reads this much. From the cache it takes half the time.
+// What an edge that reads `bytes` counts for in a Work. Rows in the cache take half the time.
 inline double traffic(const RowTable& rows, double bytes) { return rows.ahead ? bytes : bytes / 2; }
 
 // Calls `body(part, items)` for ranges that cover `count` items in each of `parts` parts of a row.

@@ -1,19 +1,19 @@
 // Each edge has a result of its own, so the order of the edges changes no bit. They are taken as
 // they come, unless long rows of both arrays would be read at random. Then they are sorted by their
-// row of `b`, which is so read only once.
+// row of `b`, so that each row of `b` is read only once.
 #include "access/copy.hpp"
 #include "ops/edges.hpp"
 
 namespace phi {
 namespace {
 
-// Rows are prefetched within a batch, and so each one starts with a wait.
+// In edges. Prefetching stops at the end of a batch, so a short one would often wait for memory.
 constexpr int64_t kBatch = 1024;
 // In bytes. With ten edges to a row on an AMD EPYC, a sort broke even here, and saved a third of
 // the time at twice this.
 constexpr int64_t kLongestUnsortedRow = 256;
 
-// Whether most rows in a sample lie beyond the cache from the one before.
+// Whether, in a sample of the index, most consecutive rows lie more than a cache's size apart.
 bool jumps(EdgeIndex& index, const NodeRows& rows) {
   constexpr int64_t kSample = 64;
   int64_t sample[kSample], far = 0;

@@ -61,12 +61,18 @@ void unique(Call& call, const View& x, std::optional<int64_t> axis, bool return_
   };
 
   if (places.product() == 0) return groups.set_count(0);
-  if (axis && x.shape.product(1, x.rank()) != 1) return group_rows(call, x, groups);
+  // A broadcast input may be far larger than memory, and only an inverse needs all of it read.
+  View stored = return_inverse ? x : x.without_repeats(axis ? 1 : x.rank());
+  if (axis && x.shape.product(1, x.rank()) != 1) {
+    if (x.size() == 0 && !return_inverse) stored.shape[0] = 1;  // Empty rows are all equal.
+    group_rows(call, stored, groups);
+    if (stored.shape[0] < x.shape[0]) add_repeats({stored.shape[0]}, places, groups);
+    return;
+  }
   groups.write_values = [&](int64_t group, const Key* keys, int64_t n) {
     from_keys(x.dtype, keys, n, groups.values + group * x.dtype.size, x.dtype.size);
   };
-  // A broadcast input may be far larger than memory, and only an inverse needs all of it read.
-  const View stored = return_inverse ? x : x.without_repeats(x.rank()), elements = stored.merged();
+  const View elements = stored.merged();
   group(call, elements, groups);
   for (Key key : shared_keys(x.dtype)) restore_bits(call, elements, groups, key);
   if (stored.size() < x.size()) add_repeats(stored.shape, x.shape, groups);
