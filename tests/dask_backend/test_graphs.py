@@ -52,7 +52,7 @@ def test_kernels_list_without_importing_dask():
         import sys
         import phi_lite as phi
 
-        assert len(phi.kernels(backend="dask")) == 11
+        assert len(phi.kernels(backend="dask")) == 15
         try:
             phi.where_index(object())  # asks every backend whether it owns this
         except phi.InvalidArgumentError:
