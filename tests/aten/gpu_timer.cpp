@@ -11,15 +11,17 @@ namespace {
 // In milliseconds: the work that has been queued, and the part of it that has run.
 double queued = 0, finished = 0;
 int capture_status = 0, capture_mode = 0, events = 0;
+// The calls are on GPU 1. CUDA would make a context on GPU 0 if an event were used from there.
+c10::Device current(c10::kCUDA, 0);
 
-// It inherits no way to wait: each of those throws.
+// The methods that would wait are not overridden, so they throw.
 struct Gpu final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return c10::kCUDA; }
-  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
-  c10::Device getDevice() const override { return {c10::kCUDA, 0}; }
-  c10::Device exchangeDevice(c10::Device to) const override { return to; }
-  void setDevice(c10::Device) const override {}
-  void uncheckedSetDevice(c10::Device) const noexcept override {}
+  c10::DeviceIndex deviceCount() const noexcept override { return 2; }
+  c10::Device getDevice() const override { return current; }
+  c10::Device exchangeDevice(c10::Device to) const override { return std::exchange(current, to); }
+  void setDevice(c10::Device to) const override { current = to; }
+  void uncheckedSetDevice(c10::Device to) const noexcept override { current = to; }
   c10::Stream exchangeStream(c10::Stream to) const override { return to; }
   c10::Stream getStream(c10::Device device) const override {
     return c10::Stream(c10::Stream::DEFAULT, device);
@@ -27,17 +29,18 @@ struct Gpu final : c10::impl::DeviceGuardImplInterface {
   void* getStreamNativeHandle(const c10::Stream) const override { return nullptr; }
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
-    assert(!capture_status);
+    assert(!capture_status && current.index() == 1);
     *event = new double(queued), ++events;
   }
   bool queryEvent(void* event) const override {
-    assert(capture_mode == 2);
+    assert(capture_mode == 2 && current.index() == 1);
     return *static_cast<double*>(event) <= finished;
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
     return *static_cast<double*>(end) - *static_cast<double*>(start);
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    assert(current.index() == 1);
     delete static_cast<double*>(event);
   }
 };
@@ -55,12 +58,13 @@ extern "C" int cuThreadExchangeStreamCaptureMode(int* mode) {
 
 extern "C" void check() {
   const c10::impl::DeviceGuardImplRegistrar registered(c10::kCUDA, new Gpu);
-  const c10::Device gpu(c10::kCUDA, 0);
+  const c10::Device gpu(c10::kCUDA, 1);
   Sampler sampler;
   Times times[2] = {}, &declined = times[0], &taken = times[1];
   const auto call = [&](double duration, unsigned size_class, bool is_taken) {
     GpuTimer timer(times, sampler, gpu, size_class);
     const GpuTimer nested(times, sampler, gpu, size_class);
+    assert(current.index() == 0);
     queued += duration;
     timer.was_taken = is_taken;
   };

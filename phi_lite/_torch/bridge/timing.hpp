@@ -1,6 +1,7 @@
 // Measures the time in the calls that pass a gate, for the report.
 #pragma once
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <dlfcn.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 namespace phi::bridge {
 
@@ -22,19 +24,19 @@ struct Counter {
   std::atomic<int64_t> value;
 };
 
-// Of the calls of one op that were declined, or of those that were taken. Times are nanoseconds.
-// `TIME_LABELS` in report.py has the same order.
+// The time, in nanoseconds, in one op's declined calls or in its taken calls. `TIME_LABELS` in
+// report.py has the same order.
 struct Times {
   Counter on_cpu, gpu_calls, sampled_time, sampled_calls;
 };
 
-// Picks the calls on a GPU that are timed, since two events cost several times what a declined call
-// may. Calls of each size are counted apart, so that a few large ones are not lost among many
-// small.
+// Picks the calls on a GPU that are timed, since recording two events costs more than declining a
+// call. Each size is sampled separately, so that a few large calls are not lost among small ones.
 class Sampler {
  public:
   // Returns the number of calls that this one stands for, or 0 if it is not to be timed. The first
-  // 15 are all timed, then about four until their number has doubled, and at last one in 127.
+  // 15 are all timed, then about four each time that the count doubles, and from 512 one in 127.
+  // The stride is odd, so that a loop of two or four calls does not have the same one picked.
   int weight(unsigned size_class) {
     const uint64_t seen = ++seen_[size_class % std::size(seen_)];
     const int stride = std::clamp<uint64_t>(std::bit_floor(seen) / 4, 2, 128) - 1;
@@ -47,13 +49,26 @@ class Sampler {
   std::atomic<uint64_t> seen_[64] = {};
 };
 
+// Returns the flag that enables an event's timing, which newer releases of PyTorch have renamed.
+template <class Flag = c10::EventFlag>
+constexpr Flag timing_flag() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
 // Two events around one call on a GPU. Nothing waits for them: a later sample, or the report, reads
-// those that have passed. After an error of the GPU they are dropped, and PyTorch reports the
-// error.
+// those that have completed. After a CUDA error they are dropped, and PyTorch reports the error.
+//
+// Each use of an event is under a DeviceGuard. Without one, c10 switches back to the current device
+// with cudaSetDevice, which creates a context on GPU 0 in a program that only uses another GPU.
 class GpuSample {
  public:
   // Returns nothing during a graph capture, where an event would become a part of the graph.
   static std::optional<GpuSample> start(c10::Device device, int weight) try {
+    const c10::DeviceGuard guard(device);
     const c10::Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
     int is_capturing = 0;
     if (!driver().is_capturing || driver().is_capturing(stream.native_handle(), &is_capturing) ||
@@ -66,6 +81,7 @@ class GpuSample {
   }
 
   static void finish(GpuSample sample, Times& times) try {
+    const c10::DeviceGuard guard(sample.stream_.device());
     sample.end_.record(sample.stream_);
     sample.times_ = &times;
     const std::lock_guard lock(mutex_);
@@ -111,9 +127,11 @@ class GpuSample {
     start_.record(stream);
   }
 
-  bool add_if_ended() const try {
+  bool add_if_ended() try {
+    const c10::DeviceGuard guard(stream_.device());
     if (!end_.query()) return false;
-    times_->sampled_time.add(start_.elapsedTime(end_) * 1e6 * weight_);
+    const c10::Event start = std::move(start_), end = std::move(end_);  // Freed under the guard.
+    times_->sampled_time.add(start.elapsedTime(end) * 1e6 * weight_);
     times_->sampled_calls.add(weight_);
     return true;
   } catch (const std::exception&) {
@@ -127,9 +145,8 @@ class GpuSample {
 
   c10::Stream stream_;
   int weight_;
-  // BACKEND_DEFAULT is the flag that enables timing.
-  c10::Event start_{stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT};
-  c10::Event end_{stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT};
+  c10::Event start_{stream_.device_type(), timing_flag()};
+  c10::Event end_{stream_.device_type(), timing_flag()};
   Times* times_ = nullptr;
 };
 
@@ -159,8 +176,7 @@ class CpuTimer {
   const Clock::time_point start_ = Clock::now();
 };
 
-// Times one call on a GPU if it is picked. Calls that it makes through other gates count as its
-// own.
+// Times one call on a GPU if it is sampled, including the calls that it makes through other gates.
 class GpuTimer {
  public:
   GpuTimer(Times* times, Sampler& sampler, c10::Device device, unsigned size_class)
