@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from types import ModuleType
 
 VARIABLE = "PHI_LITE_ACCELERATE"
 #: Under `--report`: the id of the command's process, a colon, and the folder of the counters.
@@ -56,7 +57,8 @@ def _wait_for_report(command: int, lock: str) -> None:
     try:
         for stream in filter(None, (sys.stdout, sys.stderr)):
             stream.flush()
-        open(lock, "rb").close()  # closing any descriptor of a file releases a POSIX lock
+        with open(lock, "r+b") as file:  # closing any descriptor of a file releases a POSIX lock
+            file.write(b".")
     except (OSError, ValueError):  # the report then follows the exit
         return
     deadline = time.monotonic() + 5  # the reporter may have been killed
@@ -67,7 +69,7 @@ def _wait_for_report(command: int, lock: str) -> None:
 def when_torch_is_ready(callback: Callable[[], object]) -> Callable[[], object]:
     """Do what `when_imported` does for PyTorch, but also let our own imports finish first.
 
-    It may be one of our modules that imports PyTorch, and `accelerate` would find that half done.
+    If one of our modules imports PyTorch, `accelerate` would otherwise find it half initialised.
     """
     withdrawals: list[Callable[[], object]] = []
 
@@ -106,7 +108,10 @@ def _is_being_imported(name: str) -> bool:
 
 
 class _Finder:
-    """Stays in `sys.meta_path`, since another thread may be going through that list."""
+    """Watches the imports that have callbacks.
+
+    It is never removed from `sys.meta_path`, since another thread may be iterating over that list.
+    """
 
     @staticmethod
     def find_spec(
@@ -133,8 +138,24 @@ def _watch(spec: ModuleSpec) -> None:
             self.__class__ = original
             if self.name in sys.modules:  # or else the import failed
                 _call_back(self.name)
+        elif name == "loader_state" and isinstance(value, dict) and "__class__" in value:
+            self.__class__ = original
+            _watch_lazy_load(self)
 
     spec.__class__ = type(original.__name__, (original,), {"__setattr__": set_attribute})
+
+
+def _watch_lazy_load(spec: ModuleSpec) -> None:
+    """Call back after `importlib.util.LazyLoader` has run the module, which is not an import."""
+    loader = vars(spec)["loader"]
+
+    class Loader:
+        def exec_module(self, module: ModuleType) -> None:
+            spec.loader = loader
+            loader.exec_module(module)
+            _call_back(spec.name)
+
+    vars(spec)["loader"] = Loader()
 
 
 def _call_back(module_name: str) -> None:

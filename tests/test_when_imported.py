@@ -42,6 +42,17 @@ def test_not_after_an_import_that_fails(source):
     assert seen == [True]
 
 
+def test_after_a_lazy_load(source):
+    seen = []
+    when_imported("awaited", lambda: seen.append(sys.modules["awaited"].is_done))
+    spec = importlib.util.find_spec("awaited")
+    loader, spec.loader = spec.loader, importlib.util.LazyLoader(spec.loader)
+    module = sys.modules["awaited"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    assert not seen
+    assert module.is_done and seen == [True] and module.__spec__.loader is loader
+
+
 def test_during_the_import(source):
     source.write_text(
         "from phi_lite_startup import when_imported\n"

@@ -12,6 +12,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -26,9 +27,11 @@ from phi_lite_startup import VARIABLE
 from .._torch.aten.automatic import OPTIONS_VARIABLE, Options
 from .._torch.report import CHECKS_ARE_TIMED
 from .._torch.version import require_torch
+from . import output
 
 HELP = "run a PyTorch program, unchanged, with phi-lite's kernels in front of PyTorch's"
 _PYTHON_NAME = re.compile(r"python[\d.]*t?")
+_SHELL_LINE = re.compile(r"#!.*\b(ba|da|z)?sh\b")
 _PYTHON_SUFFIXES = ".py", ".pyc", ".pyw", ".pyz", ".zip"
 
 
@@ -71,7 +74,7 @@ def main(args: argparse.Namespace) -> NoReturn:
         tune=None if args.tune is None else session.opened(args.tune),
         command=os.getpid(),
     )
-    _require_hook(path)
+    _check_hook(path)
     folder = None
     if args.report:
         from . import reporter  # it needs POSIX, which the other commands do not
@@ -98,10 +101,17 @@ def _is_for_python(word: str) -> bool:
         return not shutil.which(word)
     if not os.path.exists(word):
         return False
-    if word.endswith(_PYTHON_SUFFIXES) or not os.access(word, os.X_OK):
+    if word.endswith(_PYTHON_SUFFIXES):
         return True
-    head = _head(word)  # on some file systems every file is executable
-    return not (head.startswith("#!") or "\0" in head)
+    head = _head(word)
+    if head.startswith("#!") and os.access(word, os.X_OK):
+        return False
+    if word.endswith(".sh") or _SHELL_LINE.match(head):
+        raise phi.InvalidArgumentError(
+            f"{word} is a shell script that is not executable, or has no #! line. "
+            f"Write `phi-lite accelerate bash {shlex.quote(word)}`."
+        )
+    return not ("\0" in head and os.access(word, os.X_OK))
 
 
 def _python_options() -> list[str]:
@@ -126,24 +136,36 @@ def _find_command(word: str) -> str:
     )
 
 
-def _require_hook(command: str) -> None:
-    """Refuse a Python that would ignore the variable, as that of another environment would."""
+def _check_hook(command: str) -> None:
+    """Refuse a Python that would ignore the variable, as that of another environment would.
+
+    A script of such a Python gets only a warning, since a tool such as poetry, tox or jupyter often
+    has an environment of its own, and starts the program in ours.
+    """
     head = _head(command)
-    for word in [command, *(head[2:].partition("\n")[0].split() if head[:2] == "#!" else [])]:
-        if _PYTHON_NAME.fullmatch(os.path.basename(word)) and (python := shutil.which(word)):
-            probe = [python, "-c", "import sys; sys.exit('phi_lite_startup' not in sys.modules)"]
-            variables = {**os.environ, VARIABLE: "1"}
-            try:
-                done = subprocess.run(probe, env=variables, input=b"", capture_output=True)
-            except OSError:  # starting the command will say why
-                return
-            if done.returncode:
-                raise phi.InvalidArgumentError(
-                    f"The program would not be accelerated, since {python} has no phi_lite.pth "
-                    "among its site packages. Activate the environment that has phi-lite, or "
-                    "install phi-lite into this one with pip, without --target."
-                )
-            return
+    words = [command, *(head[2:].partition("\n")[0].split() if head[:2] == "#!" else [])]
+    name = next((word for word in words if _PYTHON_NAME.fullmatch(os.path.basename(word))), None)
+    if not (python := name and shutil.which(name)):
+        return
+    probe = [python, "-c", "import sys; sys.exit('phi_lite_startup' not in sys.modules)"]
+    try:
+        done = subprocess.run(
+            probe, env={**os.environ, VARIABLE: "1"}, input=b"", capture_output=True
+        )
+    except OSError:  # starting the command will say why
+        return
+    if not done.returncode:
+        return
+    cause = f"{python} has no phi_lite.pth among its site packages"
+    if name == command:
+        raise phi.InvalidArgumentError(
+            f"The program would not be accelerated, since {cause}. Activate the environment that "
+            "has phi-lite, or install phi-lite into this one with pip, without --target."
+        )
+    output.warn(
+        f"{command} itself is not accelerated, since {cause}. Programs that it starts are, if "
+        "their environment has phi-lite."
+    )
 
 
 def _head(path: str) -> str:

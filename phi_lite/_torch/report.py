@@ -1,4 +1,4 @@
-"""Words the report of `accelerate`, from the counters of one process or of many."""
+"""Formats the report of `accelerate`, from the counters of one process or of many."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ TIME_LABELS = [
 ]
 #: The labels of the POOL row: the bytes that it gave out, and those that it got from the system.
 POOL_LABELS = ["served", "fresh"]
+#: The key of the counter of the times that `accelerate` could not start.
+FAILED_STARTS = "starts", "", "failed"
 CHECKS_ARE_TIMED = "The times include those of verifying or tuning the calls."
 _WIDTH = 80
 #: The share of a run below which even a kernel that took no time would be hard to notice.
@@ -32,14 +34,23 @@ def calls_of(totals: Totals, kind: str) -> defaultdict[str, Counter[str]]:
     return found
 
 
-def report(totals: Totals, seconds: float, processes: int = 1, notes: Sequence[str] = ()) -> str:
-    """Describe a run that lasted `seconds`. `notes` are sentences for its end."""
+def report(
+    totals: Totals, seconds: float, processes: int | None = None, notes: Sequence[str] = ()
+) -> str:
+    """Describe a run that lasted `seconds`, by default in this process alone.
+
+    `notes` are sentences for the end of the report.
+    """
     ops, layers = calls_of(totals, CALLS), calls_of(totals, LAYERS)
+    if totals[FAILED_STARTS]:
+        if not (ops or layers):
+            return "phi-lite: accelerate could not start, so nothing was accelerated."
+        notes = [*notes, f"Times that accelerate could not start: {totals[FAILED_STARTS]}."]
     times = {op: [_Time(totals, op, outcome) for outcome in ("taken", "declined")] for op in ops}
     op_rows = {op: (ops[op], times[op]) for op in sorted(ops, key=lambda op: -_sum(times[op]))}
     layer_rows = {name: (calls, list[_Time]()) for name, calls in layers.items()}
-    sentences = [*_verdict(ops, layers, list(times.values()), seconds, processes), *notes]
-    where = f" in {processes} processes" if processes > 1 else ""
+    sentences = [*_verdict(ops, layers, list(times.values()), seconds, processes or 1), *notes]
+    where = {None: " in this process", 0: "", 1: ""}.get(processes, f" in {processes} processes")
     parts = [
         f"phi-lite accelerate: a run of {_duration(seconds)}{where}",
         "\n".join(_table(["op", "taken", "time", "declined", "time"], op_rows)),

@@ -1,6 +1,6 @@
 """The counters behind the report of `accelerate`.
 
-Under `--report` they lie in mapped files, so they are complete however a process ends: workers
+Under `--report` they are kept in mapped files, so they are complete however a process ends: workers
 leave by `os._exit` or are terminated, and run no exit handler. A file holds rows, and a row is the
 length of a header, the header in JSON, and a 64-bit counter for each label.
 """
@@ -130,7 +130,7 @@ def _new_memory(size: int) -> memoryview:
             os.lockf(file, os.F_LOCK, 0)  # for as long as the process runs
             os.pwrite(file, bytes(size), 0)  # on a full disk, a sparse file would end in SIGBUS
             return memoryview(mmap.mmap(file, size))
-        except FileNotFoundError:  # this process has outlived the command, and so the report
+        except FileNotFoundError:  # the command has ended, and the reporter removed the folder
             pass
         except (OSError, ValueError) as error:
             log_warning(f"the report leaves out process {os.getpid()}: {error}")

@@ -87,7 +87,7 @@ def test_any_command_runs_in_the_launchers_process_with_default_signals(tmp_path
         os.killpg(job.pid, signal.SIGKILL)
         _, report = job.communicate(timeout=60)
     assert job.returncode == -signal.SIGKILL
-    assert report == "phi-lite: no process imported PyTorch, so nothing was accelerated.\n"
+    assert report == "phi-lite: no process imported PyTorch with accelerate on.\n"
 
 
 def test_the_report_is_printed_before_python_ends(tmp_path):
@@ -132,7 +132,7 @@ def test_the_variable_alone_covers_a_script_that_starts_itself_again(monkeypatch
 def test_pools_get_the_options_and_each_call_is_reported_once():
     program = """
         import multiprocessing, os, signal, torch
-        from phi_lite._torch.aten import acceleration
+        from phi_lite import Acceleration
 
         class Result(tuple):
             pass
@@ -151,7 +151,7 @@ def test_pools_get_the_options_and_each_call_is_reported_once():
                 if not os.fork():
                     work(), end()
                 os.wait()
-            print(acceleration.running()[0].counts["aten::nonzero"])
+            print(Acceleration.running()[0].counts["aten::nonzero"])
     """
     write("job.py", program)
     options = "--report", "--always", "--verify", "--ops", "nonzero, index_add"
@@ -239,6 +239,43 @@ def test_ipython(tmp_path, monkeypatch):
     assert out.endswith("unloaded False\nloaded True\n")
 
 
+def test_a_tool_of_another_environment_may_start_a_program_in_ours(tmp_path):
+    venv.create("other", symlinks=True)
+    (tool := tmp_path / "tool").write_text(
+        f"#!{tmp_path}/other/bin/python\nimport os, sys\nos.execv(sys.argv[1], sys.argv[1:])"
+    )
+    tool.chmod(0o755)
+    code = "import sys; print('phi_lite_startup' in sys.modules)"
+    status, out, errors = python(*ACCELERATE, "./tool", sys.executable, "-c", code)
+    assert (status, out) == (0, "True\n")
+    assert errors.startswith("warning: ./tool itself is not accelerated")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the reporter needs /proc for this")
+@pytest.mark.parametrize("ending", ["pass", "os._exit(0)"])
+def test_the_report_waits_for_a_command_that_closes_its_descriptors(ending):
+    code = "import os, time; os.closerange(3, 256); time.sleep(0.3); os.write(2, b'done '); "
+    status, _, report = python(*ACCELERATE, "--report", "-c", code + ending)
+    assert status == 0 and report.startswith("done phi-lite: no process imported")
+
+
+def test_the_report_with_sigchld_ignored_and_few_descriptors():
+    code = "import os, resource, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); "
+    code += "resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)); "
+    code += "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+    status, _, report = python("-c", code, *ACCELERATE, "--report", "true")
+    assert status == 0 and report.startswith("phi-lite: no process imported")
+
+
+def test_the_report_says_if_accelerate_could_not_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("PHI_LITE_CACHE_DIR", str(tmp_path / "empty"))
+    monkeypatch.setenv("CXX", "absent")
+    code = "import torch, phi_lite; torch.ones(2).nonzero(); print(phi_lite.accelerate())"
+    status, out, errors = python(*ACCELERATE, "--report", "-c", code)
+    assert status == 0 and "there is no compiler 'absent'" in errors
+    assert out.startswith("phi-lite: accelerate could not start") and errors.endswith(out)
+
+
 def test_an_unknown_op_ends_the_program_with_one_line():
     status, out, errors = python(*ACCELERATE, "--ops=nonzer", "-c", "import torch; print('ran')")
     assert (status, out) == (2, "") and errors.startswith("error: accelerate: ops names 'nonzer'")
@@ -252,15 +289,20 @@ def test_an_unknown_op_ends_the_program_with_one_line():
         (["pyhton", "job.py"], "no script or command 'pyhton'. Did you mean 'python'"),
         (["--reprot", "job.py"], "Did you mean '--report'?"),
         (["other/bin/python", "job.py"], "since other/bin/python has no phi_lite.pth"),
-        (["./tool"], "would not be accelerated"),
+        (["job.sh"], "Write `phi-lite accelerate bash job.sh`"),
+        (["job"], "job is a shell script that is not executable"),
         (["--report", "./broken"], "./broken cannot be started"),
     ],
 )
 def test_mistakes(tmp_path, words, message):
     venv.create("other", symlinks=True)
-    for name, interpreter in ("tool", "other/bin/python"), ("broken", "absent"):
-        (tmp_path / name).write_text(f"#!{tmp_path / interpreter}\n")
-        (tmp_path / name).chmod(0o755)
+    for name, text, mode in [
+        ("broken", f"#!{tmp_path}/absent\n", 0o755),
+        ("job.sh", "python job.py\n", 0o755),
+        ("job", "#!/usr/bin/env bash\n", 0o644),
+    ]:
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(mode)
     status, out, errors = python(*ACCELERATE, *words)
     assert (status, out) == (2, "") and message in " ".join(errors.split())
     assert errors.startswith("error: ") and "imported PyTorch" not in errors

@@ -12,7 +12,7 @@ from support.processes import run_python
 import phi_lite as phi
 from phi_lite._torch import tally
 from phi_lite._torch.bridge import build
-from phi_lite._torch.report import report
+from phi_lite._torch.report import FAILED_STARTS, report
 
 INDEX = "aten::index.Tensor"
 
@@ -31,7 +31,7 @@ def test_the_whole_text():
     found += totals("aten::gather", {"too small": 1, "transposed": 2}, declined_cpu=12_000_000)
     found += {("pool", "", "served"): 3 * 2**30, ("pool", "", "fresh"): 2**29}
     assert report(found, 10).splitlines() == [
-        "phi-lite accelerate: a run of 10 s",
+        "phi-lite accelerate: a run of 10 s in this process",
         "",
         "op                                        taken       time   declined       time",
         "aten::index.Tensor                           40      2.5 s          7    0.03 ms",
@@ -45,6 +45,25 @@ def test_the_whole_text():
         "To learn the time saved, compare with a run without accelerate.",
     ]
     assert "Little time was in these ops" in report(found, 100)
+
+
+def test_a_start_that_failed_in_some_processes_is_mentioned():
+    found = totals(calls={"": 1}, taken_cpu=1) + Counter({FAILED_STARTS: 2})
+    assert "could not start: 2." in report(found, 1, processes=3)
+
+
+def test_a_run_whose_handle_was_lost_can_be_found_and_stopped():
+    try:
+        for _ in range(2):
+            run = phi.accelerate()
+        assert repr(run).startswith("phi-lite: accelerate is on")
+        run.stop()
+        assert "phi.Acceleration.running()" in str(run)
+    finally:
+        for lost in phi.Acceleration.running():
+            lost.stop()
+    assert "phi_lite" not in torch._C._dispatch_dump("aten::nonzero")
+    assert "still on" not in str(run) and "is on" not in str(lost)
 
 
 def test_long_names_and_reasons_fit_80_columns():

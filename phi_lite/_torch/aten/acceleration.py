@@ -27,7 +27,7 @@ from phi_lite_registry.trace import tracing
 
 from .. import tally
 from ..bridge import build
-from ..report import CHECKS_ARE_TIMED, POOL_LABELS, calls_of, report
+from ..report import CHECKS_ARE_TIMED, FAILED_STARTS, POOL_LABELS, calls_of, report
 from ..version import require_torch
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ _NO_EXTENSIONS = (
     "phi-lite was installed without its C++ extensions, so accelerate uses only plugins' kernels. "
     "Install a C++17 compiler, then reinstall phi-lite."
 )
-#: Those that have not been stopped. The last one decides which calls are taken.
+#: The accelerations that have not been stopped. The last one decides which calls are taken.
 _running: list[Acceleration] = []
 #: By op and backend, each gate that was ever opened.
 _gates: dict[tuple[str, str], Gate] = {}
@@ -46,7 +46,7 @@ _gates: dict[tuple[str, str], Gate] = {}
 
 @dataclass(frozen=True)
 class LayerSettings:
-    """What the fusion of graph layers follows."""
+    """The options of `accelerate` that apply to graph layers."""
 
     always: bool
     verify: bool
@@ -69,6 +69,14 @@ class Acceleration:
         self._at_start = _now()
         self._at_stop: tuple[tally.Totals, float] | None = None
 
+    @staticmethod
+    def running() -> list[Acceleration]:
+        """Return each `accelerate` of this process that is still on, the earliest first.
+
+        That includes one whose handle was lost, as when a notebook's cell ran twice.
+        """
+        return [*_running]
+
     @property
     def counts(self) -> dict[str, dict[str, int]]:
         """By op, such as `"aten::index_select"`, the number of calls `"taken"` and `"declined"`."""
@@ -81,8 +89,8 @@ class Acceleration:
     def stop(self) -> None:
         """Give the ops back to PyTorch, or to an earlier `accelerate` that is still running."""
         with table.lock:
+            self._at_stop = self._at_stop or _now()
             if self in _running:
-                self._at_stop = _now()
                 _running.remove(self)
             if build.loaded():
                 _set_gates()
@@ -96,7 +104,13 @@ class Acceleration:
         self.stop()
 
     def __str__(self) -> str:
-        return report(*self._so_far(), notes=[CHECKS_ARE_TIMED] * self._verify)
+        totals, seconds = self._so_far()
+        if self in _running and not totals:  # as when a cell ends in `phi.accelerate()`
+            return "phi-lite: accelerate is on, and has seen no call yet in this process."
+        notes = [CHECKS_ARE_TIMED] * self._verify
+        if _running and self not in _running:
+            notes.append("Another accelerate is still on: see phi.Acceleration.running().")
+        return report(totals, seconds, notes=notes)
 
     __repr__ = __str__
 
@@ -106,7 +120,7 @@ class Acceleration:
         totals = last - first
         for kind, subject, label in [*totals]:
             is_covered = self._covers_all if kind == tally.LAYERS else subject in self._ops
-            if kind != tally.POOL and not is_covered:
+            if subject and not is_covered:
                 del totals[kind, subject, label]
         return totals, end - start
 
@@ -121,7 +135,7 @@ def accelerate(
     Args:
         ops: the ops to cover, such as `"aten::index_select"`; by default, all that have a kernel.
             A name without an overload also covers the op's overloads and in-place forms.
-        always: take every call that a kernel can, even where PyTorch is faster. For tests.
+        always: take every call that a kernel can, even where PyTorch is faster.
         verify: compare each call that is taken with PyTorch, and raise `VerificationError` on a
             difference.
     """
@@ -133,13 +147,15 @@ def accelerate(
     from .translations import connected_bridge
 
     warn_of_problems()
-    acceleration = Acceleration(None if ops is None else _chosen_ops(ops), always, verify)
+    chosen = None if ops is None else _chosen_ops(ops)
     try:
         connected_bridge()
     except BackendUnavailableError as error:
+        acceleration = Acceleration(chosen or frozenset(_covered_ops()), always, verify)
+        tally.count(*FAILED_STARTS)
         warnings.warn(f"{error} PyTorch runs on its own.", RuntimeWarning, stacklevel=2)
-        acceleration._ops = acceleration._ops or frozenset(_covered_ops())
         return acceleration
+    acceleration = Acceleration(chosen, always, verify)  # its clock leaves out the bridge's build
     if not (always or _has_extensions()):
         warnings.warn(_NO_EXTENSIONS, RuntimeWarning, stacklevel=2)
     with table.lock:
@@ -150,11 +166,6 @@ def accelerate(
             acceleration.stop()
             raise
     return acceleration
-
-
-def running() -> list[Acceleration]:
-    """Return those that have not been stopped, the earliest first."""
-    return [*_running]
 
 
 def collect_gpu_times() -> None:

@@ -14,6 +14,7 @@ from phi_lite_registry.tuning import session
 from phi_lite_startup import report_folder
 
 from .. import tally
+from ..report import FAILED_STARTS
 from .acceleration import accelerate, collect_gpu_times
 
 OPTIONS_VARIABLE = "_PHI_LITE_ACCELERATE_OPTIONS"
@@ -41,9 +42,11 @@ def start() -> None:
         tuning = options.tune and session.start(options.tune).tuning
         accelerate(ops=options.ops, always=options.always, verify=options.verify)
     except BackendUnavailableError as error:  # the variable may be set for a whole container
+        tally.count(*FAILED_STARTS)
         warnings.warn(f"{error}. PyTorch runs on its own.", RuntimeWarning, stacklevel=1)
         return
     except InvalidArgumentError as error:
+        tally.count(*FAILED_STARTS)
         if not is_command:
             raise  # a pool hands an exception on, but waits for ever for a worker that exits
         print(f"error: {error}", file=sys.stderr)
