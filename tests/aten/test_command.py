@@ -276,6 +276,13 @@ def test_the_report_says_if_accelerate_could_not_start(tmp_path, monkeypatch):
     assert out.startswith("phi-lite: accelerate could not start") and errors.endswith(out)
 
 
+def test_a_bad_option_in_the_environment_is_one_error(monkeypatch):
+    monkeypatch.setenv("PHI_LITE_VERIFY", "maybe")
+    monkeypatch.setenv("PHI_LITE_ACCELERATE", "1")
+    status, _, errors = python("-c", "import torch")
+    assert status == 1 and errors.count("PHI_LITE_VERIFY must be 0 or 1") == 1
+
+
 def test_an_unknown_op_ends_the_program_with_one_line():
     status, out, errors = python(*ACCELERATE, "--ops=nonzer", "-c", "import torch; print('ran')")
     assert (status, out) == (2, "") and errors.startswith("error: accelerate: ops names 'nonzer'")

@@ -239,9 +239,10 @@ def _set_gates() -> None:
 
 def _layer_settings() -> LayerSettings | None:
     """Return `None` if nothing that is running covers graph layers, as with `ops=`."""
-    covering = [one for one in _running if one._covers_all]
+    if not (covering := [one for one in _running if one._covers_all]):
+        return None
     verify = any(one._verify for one in _running) or default_options()["verify"]
-    return LayerSettings(covering[-1]._always, bool(verify)) if covering else None
+    return LayerSettings(covering[-1]._always, bool(verify))
 
 
 def _rules_for(operator: Operator, backend: str) -> Rules | None:
