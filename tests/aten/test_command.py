@@ -131,7 +131,7 @@ def test_the_variable_alone_covers_a_script_that_starts_itself_again(monkeypatch
 
 def test_pools_get_the_options_and_each_call_is_reported_once():
     program = """
-        import multiprocessing, os, signal, torch
+        import multiprocessing, os, signal, tempfile, torch
         from phi_lite import Acceleration
 
         class Result(tuple):
@@ -143,6 +143,7 @@ def test_pools_get_the_options_and_each_call_is_reported_once():
 
         if __name__ == "__main__":
             work()
+            tempfile.tempdir = "/tmp"  # the path of a fork server's socket must be short
             for method in "fork", "spawn", "forkserver":
                 with multiprocessing.get_context(method).Pool(1) as pool:  # it ends by SIGTERM
                     result = pool.apply_async(work).get(100)

@@ -271,4 +271,4 @@ def test_the_triton_example():
     pytest.importorskip("triton", reason="needs Triton")
     example = Path(__file__).parents[2] / "examples/triton_silu.py"
     shown = run_python(f"import runpy; runpy.run_path({str(example)!r}, run_name='__main__')")
-    assert re.search(r"aten::silu +1 +0", shown.stdout)
+    assert re.search(r"aten::silu +1 +(-|\S+ m?s) +0", shown.stdout)

@@ -240,7 +240,8 @@ def test_the_profiler_sees_the_same_memory_events():
     def events():
         with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
             torch.empty(5 * MIB + 1, dtype=torch.uint8)
-        return [(event.name, event.cpu_memory_usage) for event in profile.events()]
+        found = [(event.name, event.cpu_memory_usage) for event in profile.events()]
+        return [one for one in found if one[1]]  # with CUDA, the profiler has events of its own
 
     expected = events()
     with phi.accelerate():
