@@ -60,7 +60,8 @@ class Race:
         rounds: list[dict[str, float]] = []
         start = perf_counter()
         while not rounds or (perf_counter() - start) * (1 + 1 / len(rounds)) < seconds:
-            self.running = dict(reversed(self.running.items()))
+            first = next(iter(self.running))
+            self.running[first] = self.running.pop(first)  # each takes every place in the order
             turns = self._ask("turn")
             self._check({name: found for name, (_, found) in turns.items()}, checksums[PLAIN])
             rounds.append({name: time for name, (time, _) in turns.items()})

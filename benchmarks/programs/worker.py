@@ -20,8 +20,9 @@ from ..results import one_line
 from . import Step
 from .catalog import Program
 
-#: A turn lasts this long, or for one step.
-_TURN_SECONDS = 0.05
+#: A turn lasts at least this long. Its first step wakes the threads and refills the caches, so it
+#: counts only if it fills the turn.
+_TURN_SECONDS = {"cpu": 0.25, "cuda": 0.05}
 
 
 class Run:
@@ -61,12 +62,11 @@ class Run:
     def turn(self) -> tuple[float, float]:
         """Return the seconds of a step, and its checksum, for which it has waited on the device."""
         times: list[float] = []
-        deadline = perf_counter() + _TURN_SECONDS
+        deadline = perf_counter() + _TURN_SECONDS[self.device]
         while not times or perf_counter() < deadline:
             start = perf_counter()
             checksum = self.step()
             times.append(perf_counter() - start)
-        # The first step wakes the threads and refills the caches, which only a short one notices.
         return statistics.fmean(times[1:] or times), checksum
 
     def peak_bytes(self) -> int:
