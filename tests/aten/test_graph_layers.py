@@ -4,6 +4,9 @@ import copy
 import importlib.util
 import pickle
 import re
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -23,8 +26,10 @@ from support.graph_layers import (
     torch,
 )
 from support.processes import run_python
+from torch.autograd import forward_ad
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric import EdgeIndex
 from torch_geometric.nn.conv import gat_conv
 from torch_geometric.utils import to_torch_csr_tensor
@@ -103,7 +108,7 @@ def test_kinds_of_edge_index(device, name, kind):
     x, edges = graph(device)
     index = EdgeIndex(edges, sparse_size=(NODES, NODES))
     given = {
-        "int32": edges.int(),  # with which the gradient of PyTorch 2.13's own scatter is wrong
+        "int32": edges.int(),  # with which PyTorch's own gradient is wrong on a CPU
         "transposed": edges.T.contiguous().T,
         "EdgeIndex": index,
         "sorted EdgeIndex": index.sort_by("col")[0],
@@ -137,6 +142,51 @@ def test_a_batch_of_signals_on_one_graph(device, name):
     x, edges = graph(device)
     signals = torch.randn(2, 3, NODES, WIDTH).to(x).requires_grad_()
     assert compare(make(name, device), signals, edges) == {FUSED}
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_batch_gives_no_view_and_gets_a_contiguous_gradient(device, batch):
+    x, edges = graph(device)
+    signals = torch.randn(batch, NODES, WIDTH).to(x).requires_grad_()
+
+    def call():
+        out = gnn.SimpleConv()(signals, edges)
+        (gradient,) = torch.autograd.grad(out.sin().sum(), signals)
+        return out.detach_(), gradient
+
+    found, reasons = reasons_in(call)
+    torch.testing.assert_close(found, call(), check_stride=True)
+    assert set(reasons) == {FUSED}
+
+
+@pytest.mark.parametrize("name", [*MAIN, "GCNConv"])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_features_that_are_not_finite(device, name, value):
+    x, edges = graph(device)
+    x.detach()[0, 0] = value
+    layer = make(name, device)
+    found, reasons = reasons_in(lambda: results_of(layer, x, edges)[:4])
+    torch.testing.assert_close(found, results_of(layer, x, edges)[:4], equal_nan=True)
+    assert set(reasons) == {FUSED}
+
+
+@pytest.mark.parametrize("name", ATTENTION)
+@pytest.mark.parametrize("kind", ["lazy", "random", "hooked"])
+def test_a_projection_with_side_effects_runs_once(name, kind):
+    x, edges = graph()
+    features = torch.randn(EDGES, 3).to(x)
+
+    def call():
+        layer, calls = make(name, edge_dim=-1 if kind == "lazy" else 3), []
+        if kind == "random":
+            layer.lin_edge = torch.nn.Sequential(layer.lin_edge, torch.nn.Dropout())
+        if kind != "lazy":
+            layer.lin_edge.register_forward_hook(lambda *_: calls.append(1))
+        return layer(x, edges, features), torch.rand(1), len(calls)
+
+    found, reasons = reasons_in(call, verify=True)
+    torch.testing.assert_close(found, call())
+    assert ("its lin_edge is not a Linear" if kind == "random" else HOOKS) in reasons
 
 
 @pytest.mark.parametrize("name", ATTENTION)
@@ -228,6 +278,24 @@ def test_the_input_and_the_output_may_change_in_place(device):
     assert set(reasons) == {FUSED}
 
 
+def test_weights_that_the_layer_does_not_save_may_change_in_place(device):
+    x, edges = graph(device)
+    leaf = torch.rand(EDGES).to(x).requires_grad_()
+    layer = make("TransformerConv", device, dropout=0.3)
+
+    def call():
+        torch.manual_seed(0)
+        weights = leaf * 2
+        hidden = gnn.SimpleConv()(x.detach(), edges, weights)
+        out, (_, scores) = layer(hidden, edges, return_attention_weights=True)
+        weights.zero_(), scores.zero_()
+        return torch.autograd.grad(out.sin().sum(), leaf)
+
+    found, reasons = reasons_in(call)
+    torch.testing.assert_close(found, call())
+    assert set(reasons) == {FUSED}
+
+
 @pytest.mark.parametrize("name", MAIN)
 @pytest.mark.parametrize("row", [0, 1])
 @pytest.mark.parametrize("value", [-1, NODES])
@@ -278,8 +346,8 @@ class OwnGather(gnn.SAGEConv):
 
 
 class OwnUpdate(gnn.SAGEConv):
-    def update(self, inputs, x_j):
-        return inputs.square() + x_j.mean()
+    def update(self, inputs, x_j, out=2):
+        return inputs.square() + x_j.mean() * out
 
 
 class OwnPropagate(gnn.SAGEConv):
@@ -324,6 +392,14 @@ def test_a_replaced_method_runs(monkeypatch, name, where):
     found, _ = reasons_in(lambda: layer(*inputs))
     torch.testing.assert_close(found, layer(*inputs))
     assert not torch.allclose(found, before)
+
+
+@pytest.mark.parametrize("name", ["_collect", "_lift", "_index_select_safe", "collect"])
+def test_a_replaced_helper_is_declined(name):
+    layer = make("SAGEConv")
+    own = getattr(layer, name)
+    setattr(layer, name, (lambda _, *args: own(*args)).__get__(layer))
+    assert compare(layer, *graph()) == {"its propagate is not a known one"}
 
 
 def test_a_replaced_softmax_runs(monkeypatch):
@@ -374,6 +450,33 @@ def test_source_that_was_edited_after_its_import_is_not_trusted(tmp_path):
         exec(compile(text.format(running), path, "exec"), names)
         layer.message = names["message"].__get__(layer)
         assert compare(layer, *graph()) == {reason}
+
+
+def test_a_message_with_no_source_is_declined():
+    layer, names = make("SAGEConv"), {}
+    exec("def message(self, x_j): return x_j", names)
+    layer.message = names["message"].__get__(layer)
+    assert compare(layer, *graph()) == {OTHER_MESSAGE}
+
+
+def test_threads_that_read_source_at_once_leave_warnings_on(monkeypatch):
+    entered, has_left = [threading.Event(), threading.Event()], threading.Event()
+
+    def overlapping(module):  # the first thread to enter is also the first to leave
+        is_second = entered[0].is_set()
+        entered[is_second].set()
+        (has_left if is_second else entered[1]).wait(0.2)
+        return []
+
+    def read(source):
+        recognition._parsed.__wrapped__(source)
+        has_left.set()
+
+    monkeypatch.setattr(recognition, "_codes_in", overlapping)
+    before = list(warnings.filters)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(read, ["first", "second"]))
+    assert warnings.filters == before
 
 
 def test_a_changed_release_is_declined(monkeypatch):
@@ -478,6 +581,20 @@ def test_compilers_and_transforms_see_the_layers_own_code():
     found, reasons = reasons_in(lambda: torch.func.jvp(lambda x: layer(x, edges), (x,), (x,)))
     torch.testing.assert_close(found, (expected, slope))
     assert set(reasons) == {TRANSFORM}
+
+
+@pytest.mark.parametrize("mode", [forward_ad.dual_level, partial(FlopCounterMode, display=False)])
+def test_forward_mode_and_dispatch_modes_are_declined(mode):
+    layer, inputs = make("SAGEConv"), graph()
+    with mode(), torch.no_grad():
+        assert set(reasons_in(lambda: layer(*inputs))[1]) == {TRANSFORM}
+
+
+def test_a_heterogeneous_model(device):
+    x, edges = graph(device)
+    kinds = [("a", "to", "a"), ("a", "from", "a")]
+    model = gnn.to_hetero(gnn.GraphSAGE(WIDTH, 6, 2), (["a"], kinds)).to(x)
+    assert compare(model, {"a": x}, {kinds[0]: edges, kinds[1]: edges.flip(0)}) == {FUSED}
 
 
 def test_inference_mode_and_a_default_device(device):

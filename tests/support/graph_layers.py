@@ -114,10 +114,10 @@ def tensors_in(value):
 
 
 def results_of(layer, *args, **kwargs):
-    """The outputs, their strides, the next random number, and gradients of both orders."""
+    """The outputs, their layouts, the next random number, and gradients of both orders."""
     torch.manual_seed(1)
     outputs = [one.to_dense() for one in tensors_in(layer(*args, **kwargs))]
-    strides = [torch.tensor(one.stride()) for one in outputs if one.numel()]
+    strides = [torch.tensor([*one.stride(), one._is_view()]) for one in outputs if one.numel()]
     found = [outputs, strides, torch.rand(1, device=outputs[0].device)]
     leaves = [
         one for one in [*layer.parameters(), *tensors_in([args, kwargs])] if one.requires_grad

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import repeat
@@ -25,10 +26,23 @@ _LEAST_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}
 
 
 def uses_known_names(method: FunctionType) -> bool:
-    """Return whether the global names in a known method still mean what they did."""
+    """Return whether the program has left the method's `softmax`, `F` and `math` unpatched."""
     names = method.__globals__
     is_softmax = name_of(names.get("softmax")) == "softmax"
     return is_softmax and names.get("F") is functional and names.get("math", math) is math
+
+
+def refuse_other_projection(layer: Any) -> None:
+    """Decline the call unless `lin_edge` is free of side effects.
+
+    It runs twice in verify mode, and in a call that is declined after it has run. A lazy `Linear`
+    has a hook until its first call, in which it draws its weights.
+    """
+    if (projection := getattr(layer, "lin_edge", None)) is None:
+        return
+    if type(projection) is not sys.modules["torch_geometric.nn.dense.linear"].Linear:
+        raise DeclinedError("its lin_edge is not a Linear")
+    edges.refuse_hooks(projection)
 
 
 def gat_scores(layer: Any, method: FunctionType, arguments: dict[str, Any]) -> Tensor:
@@ -81,11 +95,11 @@ def _gatv2_chunk(
     if features is not None:
         hidden += features
     hidden = functional.leaky_relu_(hidden, slope)
-    return edges.dot(Rows(hidden, each), Rows(vector, torch.zeros_like(each)), are_ours=True)
+    return edges.dot(Rows(hidden, each), Rows(vector, torch.zeros_like(each)), copy=False)
 
 
 def transformer(layer: Any, arguments: dict[str, Any], size: int, reduce: str) -> Tensor:
-    """Return the aggregated messages. Edge features add to keys and values, so they split off."""
+    """Return the aggregated messages. Edge features give a second term of each dot and sum."""
     given = [arguments[name] for name in ("query_i", "key_j", "value_j")]
     query, key, value, targets = _checked(layer, given, arguments["index"], size, rank=3)
     has_features = arguments["edge_attr"] is not None

@@ -1,4 +1,4 @@
-"""The edges of one call, and the ops along them."""
+"""Checks indices and calls the ops on edges, with the errors and aliasing of the unfused layer."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ from ..._ops.take import take
 from ..aten.operators import left_to_pytorch
 from ..aten.translations import DeclinedError
 
+HOOKS = "it has hooks"
 NARROW = "PyTorch sums in 16 bits"
 UNUSUAL = "unusual arguments"
 BAD_INDEX = "an index is out of range"
 WIDE_FLOATS = torch.float32, torch.float64
+_MODULE_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 
 
 class Rows(NamedTuple):
-    """Stands for `weight * table.index_select(node_dim, index)`, in code that we have read."""
+    """Describes `weight * table.index_select(node_dim, index)`, which is not computed."""
 
     table: Tensor
     index: Tensor
@@ -31,14 +33,16 @@ def is_plain(value: object) -> bool:
     return type(value) in (Tensor, torch.nn.Parameter) and value.layout is torch.strided  # type: ignore[attr-defined]
 
 
-def plain_index(index: Tensor) -> Tensor:
-    """Return a row of an `edge_index` as a tensor. That of an `EdgeIndex` is an `Index`."""
-    return index if is_plain(index) else index.as_tensor()
+def refuse_hooks(module: torch.nn.Module) -> None:
+    """Decline the call if a module that fusing skips, or may run twice, has hooks."""
+    hooks = [getattr(module, name) for name in _MODULE_HOOKS]
+    if any(hooks) or torch.nn.modules.module._has_any_global_hook():
+        raise DeclinedError(HOOKS)
 
 
 def checked(index: Tensor, size: int) -> Tensor:
-    """Refuse what the layer would: an index that is negative, or not below `size`."""
-    index = plain_index(index)
+    """Return `index` as a plain tensor. Like the layer, refuse a value outside `range(size)`."""
+    index = index if is_plain(index) else index.as_tensor()  # a row of an `EdgeIndex`
     if size <= 0:
         raise DeclinedError(BAD_INDEX)
     if index.is_cuda:
@@ -57,26 +61,31 @@ def _mode(index: Tensor) -> Mode:
     return "fill" if index.is_cuda else "raise"
 
 
-def _kept(table: Tensor, other: Tensor | None) -> Tensor:
-    """Return a copy of `table` if the gradient of `other` will need it.
+def _copy_if_recorded(tensor: Tensor, other: Tensor) -> Tensor:
+    """Return a copy of `tensor` if autograd is recording `other`, and else `tensor` itself.
 
-    The layer would keep the gathered rows, so the program is free to change `table` in place.
+    The ops save tensors for the backward pass that the layer does not, such as the table in place
+    of its gathered rows. The program must stay free to change those in place.
     """
-    is_needed = other is not None and other.requires_grad and torch.is_grad_enabled()
-    return table.clone(memory_format=torch.contiguous_format) if is_needed else table
+    is_recorded = other.requires_grad and torch.is_grad_enabled()
+    return tensor.clone(memory_format=torch.contiguous_format) if is_recorded else tensor
 
 
 def reduced(rows: Rows, targets: Tensor, size: int, reduce: Any) -> Tensor:
     """Reduce rows into their targets, along axis 0. Both indices have been checked."""
-    x, sources, weight = _kept(rows.table, rows.weight), rows.index, rows.weight
+    x, sources, weight = rows
+    if weight is not None:
+        x = _copy_if_recorded(x, weight)
+        if not x.requires_grad:  # else the layer saves the weight too
+            weight = _copy_if_recorded(weight, weight)
     return gather_reduce(x, sources, targets, weight, size=size, reduce=reduce, mode=_mode(targets))
 
 
-def dot(a: Rows, b: Rows, are_ours: bool = False) -> Tensor:
-    """Return the dot products. `are_ours` says that the program cannot change the tables."""
-    if not are_ours:
-        a, b = Rows(_kept(a.table, b.table), a.index), Rows(_kept(b.table, a.table), b.index)
-    return gather_dot(a.table, a.index, b.table, b.index, mode=_mode(a.index))
+def dot(a: Rows, b: Rows, copy: bool = True) -> Tensor:
+    """Return the dot products. Pass `copy=False` if the program cannot change the tables."""
+    left = _copy_if_recorded(a.table, b.table) if copy else a.table
+    right = _copy_if_recorded(b.table, a.table) if copy else b.table
+    return gather_dot(left, a.index, right, b.index, mode=_mode(a.index))
 
 
 def gathered(rows: Rows) -> Tensor:
@@ -84,4 +93,5 @@ def gathered(rows: Rows) -> Tensor:
 
 
 def softmax(scores: Tensor, targets: Tensor, size: int) -> Tensor:
-    return segment_softmax(scores, targets, size=size, mode=_mode(targets))
+    weights = segment_softmax(scores, targets, size=size, mode=_mode(targets))
+    return _copy_if_recorded(weights, weights)  # which the layer may return

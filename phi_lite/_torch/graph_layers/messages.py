@@ -110,28 +110,31 @@ def aggregate(rows: Rows, targets: Tensor, size: int, reduce: str, axis: int) ->
     # The gradient of x is a sum too, and in the dtype of x.
     if dtype not in WIDE_FLOATS or (x.itemsize < 4 and x.requires_grad and has_gradients):
         raise DeclinedError(NARROW)
-    # Where the result is 0, PyTorch counts its initial zero as one more tie and torch_scatter picks
-    # one edge. Ours would share the gradient evenly among the edges, and is no faster.
+    # Our gradient is no faster, and is shared evenly among the edges that tie. Where the result is
+    # 0, PyTorch also gives a share to its initial zero, and torch_scatter always picks one edge.
     if reduce in ("min", "max") and has_gradients and any(one.requires_grad for one in inputs):
         raise DeclinedError("min and max are fused only with no gradient")
     if weight is not None:
         weight = _as_prefix(weight, x.shape, len(sources), axis).to(dtype)
-    rows = Rows(_moved(x, axis, 0).to(dtype), checked(sources, x.shape[axis]), weight)
-    return _moved(reduced(rows, checked(targets, size), size, reduce), 0, axis).contiguous()
+    sources, targets = checked(sources, x.shape[axis]), checked(targets, size)
+    out = reduced(Rows(_axis_first(x, axis).to(dtype), sources, weight), targets, size, reduce)
+    # The layer's result is never a view, even where moving the axis back leaves it contiguous.
+    return out.movedim(0, axis).clone(memory_format=torch.contiguous_format) if axis else out
 
 
 def _as_prefix(weight: Tensor, shape: torch.Size, edges: int, axis: int) -> Tensor:
     """Turn a weight that broadcasts with the messages into one that `gather_reduce` takes."""
     padded = [*[1] * (len(shape) - weight.dim()), *weight.shape]
-    if len(padded) > len(shape) or padded[axis] != edges:
+    if not 0 < weight.dim() <= len(shape) or padded[axis] != edges:
         raise DeclinedError(UNUSUAL)
     own, wanted = ([*sizes[:axis], *sizes[axis + 1 :]] for sizes in (padded, shape))
     while own and own[-1] == 1:
         own.pop()
     if own != wanted[: len(own)]:
         raise DeclinedError(UNUSUAL)
-    return _moved(weight.view(padded) if axis else weight, axis, 0).reshape(edges, *own)
+    return _axis_first(weight.view(padded) if axis else weight, axis).reshape(edges, *own)
 
 
-def _moved(tensor: Tensor, source: int, destination: int) -> Tensor:
-    return tensor if source == destination else tensor.movedim(source, destination)
+def _axis_first(tensor: Tensor, axis: int) -> Tensor:
+    """Move `axis` to the front. The flattening makes the gradient contiguous, as the layer's is."""
+    return tensor.flatten().view(tensor.shape).movedim(axis, 0) if axis else tensor

@@ -2,8 +2,8 @@
 
 The layer's own method runs, with a stand-in for `self`. So the arguments, the direction of flow,
 the sizes and their errors are torch_geometric's. The stand-in only notes what would be gathered,
-and does all the work in `aggregate` or `edge_update`. Up to then nothing has happened, so a call
-that is declined simply starts again on the layer itself.
+and does all the work in `aggregate` or `edge_update`. Nothing with a side effect runs before the
+last check, so a call that is declined starts again on the layer itself.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from ..aten.operators import left_to_pytorch
 from ..aten.translations import TOO_SMALL, UNAVAILABLE, DeclinedError, failures, is_unavailable
 from ..aten.verification import on_host
 from . import attention, messages
-from .edges import UNUSUAL, Rows, is_plain
+from .edges import HOOKS, UNUSUAL, Rows, is_plain, refuse_hooks
 from .recognition import KNOWN, is_generated, method_of, name_of, templates_digest
 
 #: By device, the least edges, and the least edges times the width of a row, that are fused. The
@@ -40,7 +40,7 @@ _LEAST = {"cpu": (512, 1 << 18), "cuda": (1 << 16, 1 << 24)}
 #: On those cores, training lost a quarter with rows of 1 float, and gained with rows of 4. It also
 #: lost with 8 nodes for each edge, and gained with 1.
 _LEAST_WIDTH, _MOST_NODES_PER_EDGE = 4, 2
-#: Attention scores are narrow, but their softmax is ten ops. They gain as early as rows this wide.
+#: Attention scores are narrow, but their softmax is ten ops, so they count as rows of this width.
 _WIDTH_OF_SCORES = 64
 _OPS = "gather_reduce", "gather_dot", "segment_softmax"
 _REDUCTIONS: dict[str | None, str] = {
@@ -51,12 +51,11 @@ _REDUCTIONS: dict[str | None, str] = {
 }
 #: The methods of the layer that run on the stand-in, or that it replaces.
 _HELPERS = "_collect", "_lift", "_index_select", "_index_select_safe"
-_HOOKS = [
+_STEP_HOOKS = [
     f"_{step}_forward_{kind}"
     for step in ("propagate", "message", "aggregate", "edge_update")
     for kind in ("pre_hooks", "hooks")
 ]
-_MODULE_HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
 #: Verify mode holds each op to its reference, element by element. So the comparison with the layer
 #: need only find a different computation: it allows this share of the largest value.
 _SHARES = {torch.float32: 1e-3, torch.float64: 1e-9}
@@ -164,7 +163,7 @@ def _objection_to_layer(step: FunctionType, layer: Any) -> str | None:
         return f"its {step.__name__} is not a known one"
     if layer.explain or layer.decomposed_layers != 1:
         return "explain mode or decomposed layers"
-    return "it has hooks" if any(getattr(layer, name) for name in _HOOKS) else None
+    return HOOKS if any(getattr(layer, name) for name in _STEP_HOOKS) else None
 
 
 def _is_inherited(layer: Any, name: str) -> bool:
@@ -184,14 +183,12 @@ def _reduction_of(layer: Any) -> str:
         and name_of(helper.__globals__.get("scatter")) == "scatter"
     ):
         raise DeclinedError("it does not aggregate by sum, mean, min or max")
-    hooks = [getattr(module, name) for name in _MODULE_HOOKS]
-    if any(hooks) or torch.nn.modules.module._has_any_global_hook():
-        raise DeclinedError("it has hooks")
+    refuse_hooks(module)
     return reduce
 
 
 class _StandIn:
-    """The `self` of one call. What it does not define is the layer's."""
+    """Replaces `self` in one call, and forwards every attribute that it lacks to the layer."""
 
     def __init__(self, layer: Any, step: str, verify: bool) -> None:
         self._layer, self._verify = layer, verify
@@ -202,6 +199,7 @@ class _StandIn:
         self._body = method and messages.simple_body(method.__code__)
         if is_attention:
             is_known = method is not None and attention.uses_known_names(method)
+            attention.refuse_other_projection(layer)
         else:
             is_known = step == "propagate" and bool(self._body or self._name == "RGCNConv.message")
         if not is_known and step == "propagate":
@@ -220,7 +218,7 @@ class _StandIn:
             raise DeclinedError("a sparse adjacency or a tensor subclass")
         return Rows(table, index)
 
-    def message(self, **arguments: Any) -> dict[str, Any]:
+    def message(self, /, **arguments: Any) -> dict[str, Any]:
         return arguments
 
     def message_and_aggregate(self, *args: Any, **kwargs: Any) -> Any:
@@ -233,7 +231,7 @@ class _StandIn:
             raise DeclinedError(UNUSUAL)
 
         def own() -> Any:
-            return layer.aggregate(layer.message(**self._made(arguments)), index, ptr, dim_size)
+            return layer.aggregate(layer.message(**self._gathered(arguments)), index, ptr, dim_size)
 
         if self._name == "TransformerConv.message":
             fused = partial(attention.transformer, layer, arguments, dim_size, reduce)
@@ -249,12 +247,12 @@ class _StandIn:
             raise DeclinedError(UNUSUAL)
         return self._run(
             partial(attention.SCORES[self._name], layer, self._method, arguments),
-            lambda: layer.edge_update(**self._made(arguments)),
+            lambda: layer.edge_update(**self._gathered(arguments)),
             arguments["index"].device,
         )
 
-    def update(self, out: Tensor, **arguments: Any) -> Any:
-        return self._layer.update(out, **self._made(arguments))
+    def update(self, out: Tensor, /, **arguments: Any) -> Any:
+        return self._layer.update(out, **self._gathered(arguments))
 
     def _messages(self, arguments: dict[str, Any]) -> Rows:
         gathers = [one for one in arguments.values() if isinstance(one, Rows)]
@@ -264,7 +262,7 @@ class _StandIn:
             return gathers[0]
         raise DeclinedError(messages.OTHER_MESSAGE)
 
-    def _made(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _gathered(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments with the rows that the layer would have gathered."""
         return {
             name: self._layer._index_select(one.table, one.index) if isinstance(one, Rows) else one

@@ -1,4 +1,4 @@
-"""Knows a function by its syntax tree, which unlike its bytecode is the same in every Python."""
+"""Identifies a function by its syntax tree, which unlike bytecode is the same in every Python."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import functools
 import hashlib
 import linecache
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +43,8 @@ KNOWN = {
 _TEMPLATES = "collect.jinja", "edge_updater.jinja", "propagate.jinja"
 #: Annotations, and the text of errors. Python 3.12 changed the tree of an f-string.
 _IGNORED_FIELDS = frozenset(["annotation", "returns", "decorator_list", "ctx", "kind", "exc"])
+#: Two threads inside `catch_warnings`, as with DataParallel, can leave every warning ignored.
+_parsing = threading.Lock()
 
 
 def name_of(function: object) -> str | None:
@@ -96,7 +99,7 @@ def syntax_of(code: CodeType) -> ast.FunctionDef | None:
 def _parsed(source: str) -> tuple[dict[tuple[str, int], ast.FunctionDef], set[CodeType]]:
     """Return the functions of a file, by name and first line, and all that they compile to."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # the import has given them already
+        with _parsing, warnings.catch_warnings(action="ignore"):  # the import gave them already
             module = ast.parse(source)
             codes = set(_codes_in(compile(module, "", "exec", dont_inherit=True)))
     except (SyntaxError, ValueError):
