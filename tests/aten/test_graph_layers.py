@@ -590,6 +590,21 @@ def test_forward_mode_and_dispatch_modes_are_declined(mode):
         assert set(reasons_in(lambda: layer(*inputs))[1]) == {TRANSFORM}
 
 
+@pytest.mark.parametrize("name", ["GCNConv", *ATTENTION])
+def test_a_vectorized_hessian(monkeypatch, device, name):
+    monkeypatch.setitem(attention._LEAST_CHUNK, device, 1)
+    layer, (x, edges) = make(name, device), graph(device)
+
+    def call():
+        return torch.autograd.functional.hessian(
+            lambda x: layer(x, edges).sin().sum(), x, vectorize=True
+        )
+
+    found, reasons = reasons_in(call)
+    torch.testing.assert_close(found, call())
+    assert set(reasons) == {FUSED}
+
+
 def test_a_heterogeneous_model(device):
     x, edges = graph(device)
     kinds = [("a", "to", "a"), ("a", "from", "a")]

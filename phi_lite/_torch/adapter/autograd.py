@@ -23,6 +23,7 @@ from phi_lite_registry.trace.tracing import open_traces, resume
 
 from ..._ops.gradients import ForwardCall, backward_of, kept_names, one_for_each
 from . import host, torch_adapter
+from .batched_gradients import for_each_in_batch, is_batched
 from .tensors import torch_dtype
 
 
@@ -165,7 +166,10 @@ class Recording:
                 for dout, facts in zip(douts, self._facts, strict=True)
             ]
         kept = dict(zip(self._names, ctx.saved_tensors, strict=True))
-        found = self._run_backward(douts, kept)
+        if any(map(is_batched, douts)):
+            found = for_each_in_batch(lambda each: self._run_backward(each, kept), douts)
+        else:
+            found = self._run_backward(douts, kept)
         if len(found) != len(self._needs):
             one_for_each(self._schema.name, self._schema.inputs, found)
         gradients = [one if need else None for one, need in zip(found, self._needs, strict=True)]
