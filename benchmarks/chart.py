@@ -1,4 +1,4 @@
-"""The chart: a bar for each op on large arrays, and a panel for each device."""
+"""The chart: a bar for each case of the `overview` suite, and a panel for each device."""
 
 from __future__ import annotations
 
@@ -27,13 +27,16 @@ def draw(panels: Panels, path: Path) -> None:
     labels = list(dict.fromkeys(label for ratios in panels.values() for label in ratios))
     style = {"font.size": 9, "svg.hashsalt": "phi-lite", "svg.fonttype": "none"}
     with matplotlib.rc_context(style):
-        figure = Figure((3 + 2.4 * len(panels), 0.24 * len(labels) + 1), layout="constrained")
+        figure = Figure((4.4 + 2.2 * len(panels), 0.24 * len(labels) + 1.2), layout="constrained")
         (grid,) = figure.subplots(ncols=len(panels), sharey=True, squeeze=False)
         for axes, (title, ratios) in zip(grid, panels.items(), strict=True):
             _draw_panel(axes, title, {labels.index(label): r for label, r in ratios.items()})
-        grid[0].set_yticks(range(len(labels)), [label.replace("`", "") for label in labels])
+        grid[0].set_yticks(range(len(labels)), labels)
         grid[0].invert_yaxis()
-        figure.supxlabel("time of the fastest peer / time of phi-lite (higher is better)", size=9)
+        figure.supxlabel(
+            "time of PyTorch / time of phi-lite, both with their defaults (higher is better)",
+            size=9,
+        )
         figure.savefig(path, metadata={"Date": None, "Description": fingerprint(panels)})
 
 

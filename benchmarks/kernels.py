@@ -13,8 +13,9 @@ from .calls.batches import CALLS_PER_BATCH
 from .cases import Case
 from .devices import Device
 from .floor import bytes_moved
-from .inputs import HOST_INPUTS, converted
-from .race import all_spellings, checked_call, our_call, repeatable, screen, time_hopeless
+from .inputs import HOST_INPUTS, Arguments, converted
+from .peers import Peer, Spelling
+from .race import Field, all_spellings, checked_call, our_call, repeatable, screen, time_hopeless
 from .results import Row
 from .timing import Call, Timing, medians, time_calls
 
@@ -93,22 +94,13 @@ def against_floor(device: Device, case: Case, budget: float) -> list[Row]:
 def against_peers(device: Device, case: Case, budget: float) -> list[Row]:
     """Return the row of a case, and one against the spellings with atomics if it has any."""
     arguments = converted(HOST_INPUTS.arguments(case), device.xp.asarray)
-    undone = repeatable(device, arguments)
-    spellings = {
-        one.label: one
+    spellings = [
+        one
         for one in all_spellings(device, case, arguments)
         if one.label.startswith(case.against or "")
-    }
-    peers = screen(device, [one._replace(call=undone(one.call)) for one in spellings.values()])
-    peers.spellings = [spellings[one.label] for one in peers.spellings]
-    torch = device.peer("PyTorch") if device.wait else None
-    ours = our_call(case.op, converted(arguments, torch.view) if torch else arguments)
-    peers.check(device, undone(ours))
-    peers.expected = ()
-
-    timings = time_hopeless(device, peers)
-    close = {one.label: one.call for one in peers.spellings if one.label not in timings}
-    timings |= _time_queued(device, {case.name: ours, **close}, budget)
+    ]
+    library = device.peer("PyTorch") if device.wait else None
+    ours, timings, peers = checked_timings(device, case, arguments, spellings, library, budget)
 
     rows = []
     stem = replace(case, against=None).name
@@ -124,8 +116,30 @@ def against_peers(device: Device, case: Case, budget: float) -> list[Row]:
         if series:
             fastest = min(series, key=series.__getitem__)
             rest = {"target": target, "series": series, "left_out": peers.left_out}
-            rows.append(Row.race(name, timings[case.name], fastest, timings[fastest], **rest))
+            rows.append(Row.race(name, ours, fastest, timings[fastest], **rest))
     return rows
+
+
+def checked_timings(
+    device: Device,
+    case: Case,
+    arguments: Arguments,
+    spellings: list[Spelling],
+    library: Peer | None,
+    budget: float,
+) -> tuple[Timing, dict[str, Timing], Field]:
+    """Time our call on the arrays of `library`, and each of the spellings that agrees with it."""
+    undone, by_label = repeatable(device, arguments), {one.label: one for one in spellings}
+    peers = screen(device, [one._replace(call=undone(one.call)) for one in spellings])
+    peers.spellings = [by_label[one.label] for one in peers.spellings]
+    ours = our_call(case.op, converted(arguments, library.view) if library else arguments)
+    peers.check(device, undone(ours))
+    peers.expected = ()
+
+    timings = time_hopeless(device, peers)
+    close = {one.label: one.call for one in peers.spellings if one.label not in timings}
+    timings |= _time_queued(device, {case.name: ours, **close}, budget)
+    return timings.pop(case.name), timings, peers
 
 
 def _time_queued(device: Device, calls: Mapping[str, Call], budget: float) -> dict[str, Timing]:

@@ -98,6 +98,7 @@ def _section_blocks(section: Section) -> Iterator[str]:
     yield " ".join(facts)
 
     for caption, chosen in (
+        ("Each library's arrays and defaults:", [row for row in rows if row.suite == "overview"]),
         ("Core ops:", [row for row in rows if row.group == "targets"]),
         ("Beyond the core:", [row for row in rows if row.group == "beyond"]),
         ("Kernels:", [row for row in rows if row.suite == "kernels"]),

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from . import chart, pages, summary
-from .programs.table import table
+from .programs import table
 from .results import PUBLISHED, ROOT, Results
 
 
@@ -60,12 +59,12 @@ def _updated_pages(results: Path, root: Path) -> dict[Path, str]:
     updated = {
         path.with_suffix(".md"): pages.full_tables(run) for path, run in _runs(results).items()
     }
-    sections, programs = _sections(results), _sections(results / "programs")
+    sections, programs = _sections(results), results / "programs"
     for name, marker, render in (
         ("docs/performance.md", "wins", summary.wins),
         ("docs/performance.md", "losses", summary.losses),
-        ("README.md", "headline", partial(summary.headline, programs=programs)),
-        ("docs/accelerate.md", "programs", lambda _: table(results / "programs")),
+        ("README.md", "headline", lambda _: table.headline(programs)),
+        ("docs/programs.md", "programs", lambda _: table.tables(programs)),
     ):
         path, start, end = root / name, f"<!-- {marker}:start -->", f"<!-- {marker}:end -->"
         before, _, rest = (updated.get(path) or _text_of(path)).partition(start)

@@ -19,9 +19,10 @@ import phi_lite as phi
 from . import machine, tables
 from .devices import Cpu, Cuda, Device, Skip
 from .results import PUBLISHED, ROOT, Results, Row
-from .suites import SUITES, Job, Planner
+from .suites import OVERVIEW, SUITES, Job, Planner
 
 _PEERS = ("PyTorch", "Paddle")
+_WITHOUT_PADDLE = ("calls", "growth", "tenfold", "threads", OVERVIEW)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -108,7 +109,7 @@ def _measure(job: Job) -> list[Row]:
 
 def _open_devices(args: argparse.Namespace, results: Results, skip: Skip) -> Iterator[Device]:
     # Paddle takes seconds to import, and has no row in these suites.
-    without_paddle = args.quick or set(args.suites) <= {"calls", "growth", "tenfold", "threads"}
+    without_paddle = args.quick or set(args.suites) <= {*_WITHOUT_PADDLE}
     left_out = {*args.without, *(["Paddle"] if without_paddle else [])}
     peers = [peer for peer in _PEERS if peer not in left_out]
     if peers and args.device != "cuda" and {"cpu", "kernels"} & set(args.suites):
@@ -153,7 +154,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "python -m benchmarks", description="Time phi-lite beside its peers and the memory floor."
     )
     add = parser.add_argument
-    add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; by default all")
+    add(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"{OVERVIEW}, or any of {', '.join(SUITES)}; by default all of those",
+    )
     add("-k", action="append", metavar="TEXT", help="only rows that contain TEXT; may be repeated")
     add("--list", action="store_true", help="print the rows' names, and measure nothing")
     add("--device", choices=("cpu", "cuda"), help="only this device")
@@ -168,10 +174,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="for the JSON; by default benchmarks/results, or build/benchmarks for a partial run",
     )
     args = parser.parse_args(argv)
-    if unknown := [suite for suite in args.suites if suite not in SUITES]:
+    if OVERVIEW in args.suites and len(args.suites) > 1:
+        parser.error(f"{OVERVIEW} needs a process of its own; run the other suites apart")
+    if unknown := [suite for suite in args.suites if suite not in (*SUITES, OVERVIEW)]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
     for option, value, least in ("--max-size", args.max_size, 8), ("--threads", args.threads, 1):
         if value is not None and value < least:
             parser.error(f"{option} must be {least} or more, not {value}")
-    args.suites = [suite for suite in SUITES if suite in (args.suites or SUITES)]
+    args.suites = [suite for suite in (*SUITES, OVERVIEW) if suite in (args.suites or SUITES)]
     return args

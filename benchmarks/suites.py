@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from . import calls, cases, dispatch, kernels, scaling, torch_device, tuning
+from . import calls, cases, dispatch, kernels, overview, scaling, torch_device, tuning
 from .cases import Case
 from .devices import Cpu, Device, Skip
 from .race import race
@@ -16,6 +16,8 @@ from .results import Row
 
 #: Memory comes first, before any library has a large buffer of its own to reuse.
 SUITES = ("memory", "cpu", "cuda", "kernels", "dispatch", "calls", "growth", "tenfold", "threads")
+#: It runs apart from the others, since they change how PyTorch's threads wait.
+OVERVIEW = "overview"
 
 
 class Job(NamedTuple):
@@ -58,6 +60,10 @@ class Planner:
                 yield from each(kernels.cpu_cases(), partial(kernels.against_peers, budget=budget))
             case "kernels", "cuda":
                 yield from each(kernels.cuda_cases(), partial(kernels.against_peers, budget=budget))
+            case "overview", _:
+                yield from each(
+                    overview.CASES, partial(overview.against_each_library, budget=budget)
+                )
             case "dispatch", _:
                 if device.name == "cpu":
                     yield from self._dispatcher_jobs(device, budget)

@@ -1,17 +1,20 @@
-"""The table of whole programs in docs/accelerate.md."""
+"""The tables of whole programs, in docs/programs.md and the README."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from pathlib import Path
 
 from .. import machine
 from ..results import Results, Row
-from ..tables import markdown, tabulate, times
+from ..tables import duration, markdown, noise, tabulate, times
 from .catalog import PROGRAMS, Program
 from .contenders import OURS, PEERS, PLAIN
 
-_MEMORY = "the highest peak memory, over PyTorch's"
+#: The README's programs, from those that gain most to those that gain nothing.
+_HEADLINE = (
+    *("gnn_gcn", "gnn_gat", "nerf_compact", "detection_post", "metrics_eval"),
+    *("moe_mixtral", "gpt2_generate"),
+)
 
 
 def title(run: Results, device: str) -> str:
@@ -20,34 +23,53 @@ def title(run: Results, device: str) -> str:
 
 
 def gain(program: Program, row: Row) -> str:
-    """Our speed over that of plain PyTorch, and over that of the fastest peer."""
     if row.ratio is None:
         return "failed"
-    ours, plain = row.series[OURS], row.series[PLAIN]
     if program.is_one_call:
-        return f"{(ours - plain) * 1e6:+.2f} µs ({plain * 1e6:.2g} µs)"
-    text = f"{times(row.ratio)} ({float(f'{plain * 1e3:.2g}'):g} ms)"
-    if peers := [(time, name) for name, time in row.series.items() if name in PEERS]:
-        time, name = min(peers)
-        text += f"; {times(time / ours)} {name}"
-    return text
+        return f"{(row.series[OURS] - row.series[PLAIN]) * 1e6:+.2f} µs"
+    return times(row.ratio, digits=2 + (0.995 < row.ratio < 2))
 
 
-def table(folder: Path) -> str:
-    programs = {program.name: program for program in PROGRAMS}
-    columns: dict[str, dict[str, str]] = defaultdict(dict)
-    peaks: dict[str, list[float]] = defaultdict(list)
+def _rows(folder: Path) -> dict[str, dict[str, Row]]:
+    """Return the rows by machine and by program."""
+    found: dict[str, dict[str, Row]] = {}
     for run in map(Results.load, sorted(folder.glob("*.json"))):
-        for row in run.rows:
-            column, program = title(run, row.device), programs[row.name]
-            columns[column][program.description] = gain(program, row)
-            if row.peak_bytes and not program.is_one_call:
-                peaks[column].append(row.peak_bytes[OURS] / row.peak_bytes[PLAIN])
-    for column, ratios in peaks.items():
-        columns[column][_MEMORY] = times(max(ratios))
+        for row in sorted(run.rows, key=lambda row: row.device):
+            found.setdefault(title(run, row.device), {})[row.name] = row
+    return found
+
+
+def _record(program: Program, row: Row) -> dict[str, str]:
+    record = {"program": program.description, PLAIN: "", OURS: gain(program, row)}
+    if row.ratio is None:
+        return record
+    record[PLAIN] = duration(row.series[PLAIN])
+    if not program.is_one_call:
+        record["noise"] = noise(row)
+        for peer in PEERS:
+            record[peer] = "failed" if peer in row.left_out else ""
+            if peer in row.series:
+                record[peer] = times(row.series[PLAIN] / row.series[peer], digits=2)
+        record["peak memory"] = times(row.peak_bytes[OURS] / row.peak_bytes[PLAIN], digits=2)
+    return record
+
+
+def tables(folder: Path) -> str:
+    blocks = []
+    for name, rows in _rows(folder).items():
+        records = [_record(one, rows[one.name]) for one in PROGRAMS if one.name in rows]
+        blocks += f"### {name}", markdown(tabulate(records))
+    return "\n\n".join(blocks)
+
+
+def headline(folder: Path) -> str:
+    machines, programs = _rows(folder), {one.name: one for one in PROGRAMS}
     records = [
-        {"program": text, **{column: cells.get(text, "") for column, cells in columns.items()}}
-        for text in [*(program.description for program in PROGRAMS), _MEMORY]
-        if any(text in cells for cells in columns.values())
+        {"program": programs[name].description}
+        | {
+            column: gain(programs[name], rows[name]) if name in rows else ""
+            for column, rows in machines.items()
+        }
+        for name in _HEADLINE
     ]
     return markdown(tabulate(records))

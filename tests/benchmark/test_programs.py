@@ -134,7 +134,7 @@ def test_an_unknown_name_is_refused(capsys):
     assert "no program on cpu matches 'gnn_sage_10m'" in capsys.readouterr().err
 
 
-def test_the_table_shows_the_best_peer_the_added_time_and_the_memory(tmp_path):
+def test_the_table_shows_each_peer_the_added_time_and_the_memory(tmp_path):
     series = {"PyTorch": 0.6, "accelerate": 0.2, "THP": 0.4, "tcmalloc": 0.3, "tuned": 0.1}
     peaks = {"PyTorch": 100, "accelerate": 105}
     rows = [
@@ -144,11 +144,13 @@ def test_the_table_shows_the_best_peer_the_added_time_and_the_memory(tmp_path):
     ]
     machine = {"cpu": "Z80", "threads": 2, "isa": "avx2"}
     Results(machine, {"PyTorch": "2.13.0+cpu"}, rows=rows).save(tmp_path / "run.json")
-    assert table.table(tmp_path).splitlines() == [
-        "| program | Z80, 2 threads, avx2, PyTorch 2.13.0 |",
-        "| --- | --- |",
-        "| GCN training, 1M edges | 3x (600 ms); 1.5x tcmalloc |",
-        "| GAT training, 500k edges | failed |",
-        "| a declined `x[ids]` | +0.50 µs (2 µs) |",
-        "| the highest peak memory, over PyTorch's | 1.05x |",
+    assert table.tables(tmp_path).splitlines() == [
+        "### Z80, 2 threads, avx2, PyTorch 2.13.0",
+        "",
+        "| program | PyTorch | accelerate | noise | tcmalloc | THP | peak memory |",
+        "| --- | --- | --- | --- | --- | --- | --- |",
+        "| GCN training, 1M edges | 600 ms | 3x | ±? | 2x | 1.5x | 1.1x |",
+        "| GAT training, 500k edges |  | failed |  |  |  |  |",
+        "| a declined `x[ids]` | 2 µs | +0.50 µs |  |  |  |  |",
     ]
+    assert "| GCN training, 1M edges | 3x |" in table.headline(tmp_path).splitlines()

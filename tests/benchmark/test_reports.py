@@ -1,20 +1,15 @@
 """Verdicts, pages and comparisons, from recorded rows."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from benchmark.samples import MACHINE
 
 from benchmarks import (
-    calls,
-    cases,
     compare,
-    kernels,
     pages,
     report,
     runner,
-    summary,
 )
 from benchmarks.results import Results, Row
 
@@ -113,22 +108,6 @@ def test_the_page_lists_every_loss_and_failure_and_no_target():
     assert "target" not in page and "MISSED" not in page
 
 
-def test_each_line_of_the_summary_names_a_row_that_is_measured(cpu_with_torch):
-    def rows(suite, names):
-        return [Row(name, suite, ratio=1) for name in names]
-
-    in_kernels = [
-        replace(c, against=None).name for c in (*kernels.cpu_cases(), *kernels.cuda_cases())
-    ]
-    measured = [
-        *rows("cpu", [case.name for case in cases.cpu_cases()]),
-        *rows("kernels", [name + suffix for name in in_kernels for suffix in ("", ", atomics")]),
-        *rows("calls", [entry.name for entry in calls.cpu_entries(cpu_with_torch)]),
-    ]
-    section = pages.Section("all", "cpu", Results(MACHINE), measured)
-    assert [line for line in (*summary.LARGE, *summary.SMALL) if not line.ratio_in(section)] == []
-
-
 def test_the_report_fills_the_markers_and_notices_new_results(tmp_path):
     pytest.importorskip("matplotlib", reason="matplotlib is not installed")
     readme, page = tmp_path / "README.md", tmp_path / "docs" / "performance.md"
@@ -137,19 +116,22 @@ def test_the_report_fills_the_markers_and_notices_new_results(tmp_path):
     page.write_text("".join(f"<!-- {m}:start -->\n<!-- {m}:end -->\n" for m in ("wins", "losses")))
     readme.write_text("above\n<!-- headline:start -->old<!-- headline:end -->\nbelow\n")
     results = made_up_results()
-    results.rows[2].name = "masked_select 2^24, 50%"
+    results.rows[2].name, results.rows[2].suite = "masked_select 2^24, 50% [PyTorch]", "overview"
+    results.versions["PyTorch"] = "2.13.0+cpu"
     results.save(folder / "run.json")
     report.write(folder, tmp_path)
     assert report.stale_files(folder, tmp_path) == []
     lines = readme.read_text("utf-8").splitlines()
     assert (lines[0], lines[-1]) == ("above", "below")
-    assert any(line.startswith("| `masked_select` | 2.5x | ") for line in lines)
+    assert "old" not in lines
+    assert "| case | PyTorch 2.13.0; Some CPU, 2 threads, avx2 |" in page.read_text("utf-8")
+    assert "| `masked_select 2^24, 50%` | 2.5x |" in page.read_text("utf-8")
     assert "| 1 of 5 | `where 2^22, 50%, rank 2, sliced` 0.5x |" in page.read_text("utf-8")
 
     results.rows[2].ratio = 5.0
     results.save(folder / "run.json")
     chart = page.with_suffix(".svg")
-    assert report.stale_files(folder, tmp_path) == [tables_page, page, readme, chart]
+    assert report.stale_files(folder, tmp_path) == [tables_page, page, chart]
     (folder / "run.json").unlink()
     report.write(folder, tmp_path)
     assert not tables_page.exists()

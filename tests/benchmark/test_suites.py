@@ -7,6 +7,7 @@ from benchmarks import (
     devices,
     dispatch,
     kernels,
+    overview,
     scaling,
     torch_device,
     tuning,
@@ -49,6 +50,15 @@ def test_the_gpu_rows_of_kernels_run_on_a_cpu_too(cpu_with_torch, one_round, mon
     assert deterministic.baseline.startswith("PyTorch deterministic")
     assert atomics.baseline.startswith("PyTorch default")
     assert atomics.seconds == deterministic.seconds
+
+
+def test_the_overview_races_each_library_with_its_defaults(cpu_with_torch, one_round):
+    for case in overview.CASES:
+        rows = overview.against_each_library(cpu_with_torch, case.capped(10), 0)
+        assert [row.name.rpartition(" ")[2] for row in rows] == ["[NumPy]", "[PyTorch]"]
+        for row, library in zip(rows, ["NumPy", "PyTorch"], strict=True):
+            assert all(label.startswith(library) for label in row.series) and not row.left_out
+            assert "deterministic" not in row.baseline
 
 
 @pytest.mark.cuda
