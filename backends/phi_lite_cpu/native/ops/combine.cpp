@@ -132,10 +132,12 @@ void fold(const Hits& hits) {
 
 template <class T, class Rule, class Update>
 int64_t fold_plainly(const PlainIndex& index, int64_t first, int64_t end, char* target,
-                     const char* updates) {
-  return index.visit(first, end, [=](int64_t row, int64_t offset) {
+                     const char* updates, bool prefetch) {
+  const auto fold = [=](int64_t row, int64_t offset) {
     fold_cell<T, Rule, Update>(target + offset, updates + row * sizeof(Update));
-  });
+  };
+  if (!prefetch) return index.visit(first, end, fold);
+  return index.visit<kShortRowsAhead>(first, end, fold, target);
 }
 
 template <class T, class Rule, class Update = T, FoldRow kFoldRow = fold_row<T, Rule, Update>>

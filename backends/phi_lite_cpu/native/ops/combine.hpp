@@ -25,7 +25,7 @@ struct Combine {
   void (*hits)(const Hits& hits);
   // For rows of one element and contiguous updates; see `PlainIndex::visit`.
   int64_t (*plain)(const PlainIndex& index, int64_t first, int64_t end, char* target,
-                   const char* updates);
+                   const char* updates, bool prefetch);
 };
 
 // A mean is folded as a sum. There is none for adding 16-bit floats: those are widened first.

@@ -15,7 +15,7 @@ int64_t take_plainly(const PlainIndex& index, const Rows& rows, int64_t at, int6
     const auto take = [=](int64_t row, int64_t offset) {
       copy(out + row * copy.bytes, from + offset);
     };
-    at = index.depth == 1 ? index.visit<1>(at, end, take) : index.visit<2>(at, end, take);
+    at = index.depth == 1 ? index.visit_at_depth<1>(at, end, take) : index.visit<2>(at, end, take);
   });
   return at;
 }

@@ -173,7 +173,7 @@ void check_index(Call& call, const View& x, const Index& checked) {
     Resolver resolver(indexer, false);
     for (Range range; ranges.next(range);) {
       for (int64_t at = range.begin; at < range.end; at += kOffsetBatch) {
-        if (plain && plain->depth == 1) at = plain->visit<1>(at, range.end, ignore);
+        if (plain && plain->depth == 1) at = plain->visit_at_depth<1>(at, range.end, ignore);
         if (at == range.end) break;
         if (!resolver.resolve(at, std::min(kOffsetBatch, range.end - at), range.end)) break;
       }

@@ -40,22 +40,36 @@ struct PlainIndex {
 
   // Calls `body(row, offset)` from `first` on, and returns the row where it stopped: shortly before
   // `end` or a negative or bad coordinate. What follows is left to a Resolver.
-  template <int Depth, class Body>
-  PHI_INLINE int64_t visit(int64_t first, int64_t end, Body body) const {
-    return element_size == 4 ? visit_as<int32_t, Depth>(*this, first, end, body)
-                             : visit_as<int64_t, Depth>(*this, first, end, body);
+  // With `Ahead`, it prefetches the element of `target` for so many rows later.
+  template <int Depth, int Ahead = 0, class Body>
+  PHI_INLINE int64_t visit_at_depth(int64_t first, int64_t end, Body body,
+                                    const char* target = nullptr) const {
+    return element_size == 4 ? visit_as<int32_t, Depth, Ahead>(*this, first, end, body, target)
+                             : visit_as<int64_t, Depth, Ahead>(*this, first, end, body, target);
   }
 
-  template <class Body>
-  PHI_INLINE int64_t visit(int64_t first, int64_t end, Body body) const {
-    return depth == 1 ? visit<1>(first, end, body) : visit<2>(first, end, body);
+  template <int Ahead = 0, class Body>
+  PHI_INLINE int64_t visit(int64_t first, int64_t end, Body body,
+                           const char* target = nullptr) const {
+    return depth == 1 ? visit_at_depth<1, Ahead>(first, end, body, target)
+                      : visit_at_depth<2, Ahead>(first, end, body, target);
   }
 
  private:
-  template <class Integer, int Depth, class Body>
-  static PHI_INLINE int64_t visit_as(PlainIndex index, int64_t row, int64_t end, Body body) {
+  template <class Integer, int Depth, int Ahead, class Body>
+  static PHI_INLINE int64_t visit_as(PlainIndex index, int64_t row, int64_t end, Body body,
+                                     const char* target) {
     constexpr int kGroup = 4;
-    for (; row + kGroup <= end; row += kGroup) {
+    for (; row + Ahead + kGroup <= end; row += kGroup) {
+      for (int i = 0; Ahead && i < kGroup; ++i) {
+        // These coordinates are not checked yet, but a prefetch may name any address.
+        uintptr_t address = reinterpret_cast<uintptr_t>(target);
+        for (int axis = 0; axis < Depth; ++axis) {
+          const char* later = index.data + ((row + Ahead + i) * Depth + axis) * sizeof(Integer);
+          address += static_cast<uintptr_t>(load_now<Integer>(later)) * index.strides[axis];
+        }
+        __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
+      }
       int64_t offsets[kGroup] = {};
       for (int i = 0; i < kGroup * Depth; ++i) {
         const int64_t value = load_now<Integer>(index.data + (row * Depth + i) * sizeof(Integer));

@@ -8,8 +8,8 @@
 namespace phi {
 namespace {
 
-// 2 MiB of float64 sums. It changes the bits of a result, so it must follow from no setting.
-constexpr int64_t kLargestCheapTable = 1 << 18;
+// 8 MiB of float64 sums. It changes the bits of a result, so it must follow from no setting.
+constexpr int64_t kLargestCheapTable = 1 << 20;
 
 // Divides each row of `sums` by the number of updates that it got. `counts` has room for each row.
 void divide_by_counts(const Scatter& scatter, const View& sums, int64_t* counts) {

@@ -26,6 +26,11 @@ Range span_of(const View& view) {
   return span;
 }
 
+// Whether one loop can read a plain index and apply the updates.
+bool can_fuse(const Scatter& scatter, const Combine& combine) {
+  return scatter.length == 1 && combine.plain && scatter.updates.is_flat() && !scatter.half_loops();
+}
+
 // Applies the updates whose row, or piece of a row, starts within a range of bytes of `target`.
 class Owner {
  public:
@@ -50,14 +55,13 @@ class Owner {
     const int64_t step = length > kPiece ? 1
                          : in_place      ? kOffsetBatch
                                          : std::min(kOffsetBatch, kPiece / length);
-    const bool fuses =
-        in_place && length == 1 && owns_all_ && !should_prefetch(target_, length) && combine_.plain;
+    const bool fuses = owns_all_ && can_fuse(scatter_, combine_);
     const std::optional<PlainIndex> plain = fuses ? indexer_.plain() : std::nullopt;
     reader_.expect_reads_until(end * length);
     for (int64_t at = first; at < end; at += step) {
       if (plain)
-        at =
-            combine_.plain(*plain, at, end, const_cast<char*>(target_.data), scatter_.updates.data);
+        at = combine_.plain(*plain, at, end, const_cast<char*>(target_.data), scatter_.updates.data,
+                            should_prefetch(target_, 1));
       if (at == end) return;
       const int64_t n = std::min(step, end - at);
       if (!resolver_.resolve(at, n, end)) return;
@@ -257,8 +261,10 @@ void fold_owned(const Scatter& scatter, const View& target) {
   const int64_t bytes = span.end - span.begin;
   const double row_bytes = scatter.length * target.dtype.size;
   // Short rows in a small result cost no more than reading the index, which threads do not share.
+  // For single elements, one thread's fused loop beat two owners at every size, on an EPYC.
+  const bool fuses = can_fuse(scatter, combine) && indexer.plain();
   const bool worth_threads =
-      row_bytes >= kCacheLine || exceeds_cache(bytes) || scatter.index.batch_dims > 0;
+      !fuses && (row_bytes >= kCacheLine || exceeds_cache(bytes) || scatter.index.batch_dims > 0);
   const double traffic = indexer.rows() * (2 * row_bytes + kCacheLine);
   const int threads = thread_count(scatter.call, traffic);
   const bool is_cheap_to_read =
@@ -266,7 +272,7 @@ void fold_owned(const Scatter& scatter, const View& target) {
   if (threads > 1 && apply_in_runs(scatter, indexer, target, combine, traffic)) return;
   // On a Xeon, routing costs about six times as much as adding single elements in the cache.
   const bool repays_routing =
-      (threads > 2 && exceeds_cache(bytes)) ||
+      (threads > 2 && exceeds_cache(fuses ? bytes / 16 : bytes)) ||
       (threads >= 8 && exceeds_cache(bytes * (scatter.length == 1 ? 8 : 64)));
   if (repays_routing && row_bytes <= kCacheLine && scatter.index.batch_dims == 0 && !halves &&
       is_cheap_to_read && span.begin == 0 &&
