@@ -34,10 +34,11 @@ from .edges import HOOKS, UNUSUAL, Rows, is_plain, refuse_hooks
 from .recognition import KNOWN, is_generated, method_of, name_of, templates_digest
 
 #: By device, the least edges, and the least edges times the width of a row, that are fused. The
-#: CPU's are from `benchmarks.programs.layer_crossover` on 2 cores of an AMD EPYC. On an H200, one
-#: gather and sum of rows of 64 floats broke even between 100k and 300k edges.
-_LEAST = {"cpu": (512, 1 << 18), "cuda": (1 << 16, 1 << 24)}
-#: On those cores, training lost a quarter with rows of 1 float, and gained with rows of 4. It also
+#: CPU's are from `benchmarks.programs.layer_crossover` on 2 cores of an AMD EPYC. On an H200 a
+#: fused step is bound by the host. With rows of 64 floats it took 1.4 to 1.8 times as long as an
+#: unfused one at 1M edges, and about half as long at 10M.
+_LEAST = {"cpu": (512, 1 << 18), "cuda": (1 << 16, 160_000_000)}
+#: On the EPYC, training lost a quarter with rows of 1 float, and gained with rows of 4. It also
 #: lost with 8 nodes for each edge, and gained with 1.
 _LEAST_WIDTH, _MOST_NODES_PER_EDGE = 4, 2
 #: Attention scores are narrow, but their softmax is ten ops, so they count as rows of this width.
