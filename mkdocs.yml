@@ -9,6 +9,7 @@ nav:
   - Speed up a program:
       - accelerate.md
       - graphs.md
+      - programs.md
       - performance.md
   - Call the ops:
       - guide.md

@@ -27,7 +27,12 @@ def gain(program: Program, row: Row) -> str:
         return "failed"
     if program.is_one_call:
         return f"{(row.series[OURS] - row.series[PLAIN]) * 1e6:+.2f} µs"
-    return times(row.ratio, digits=2 + (0.995 < row.ratio < 2))
+    return _times(row.ratio)
+
+
+def _times(ratio: float) -> str:
+    """Near 1, a few percent matter."""
+    return f"{ratio:.2f}x" if ratio < 2 else times(ratio, digits=2)
 
 
 def _rows(folder: Path) -> dict[str, dict[str, Row]]:
@@ -49,8 +54,8 @@ def _record(program: Program, row: Row) -> dict[str, str]:
         for peer in PEERS:
             record[peer] = "failed" if peer in row.left_out else ""
             if peer in row.series:
-                record[peer] = times(row.series[PLAIN] / row.series[peer], digits=2)
-        record["peak memory"] = times(row.peak_bytes[OURS] / row.peak_bytes[PLAIN], digits=2)
+                record[peer] = _times(row.series[PLAIN] / row.series[peer])
+        record["peak memory"] = _times(row.peak_bytes[OURS] / row.peak_bytes[PLAIN])
     return record
 
 
@@ -58,7 +63,7 @@ def tables(folder: Path) -> str:
     blocks = []
     for name, rows in _rows(folder).items():
         records = [_record(one, rows[one.name]) for one in PROGRAMS if one.name in rows]
-        blocks += f"### {name}", markdown(tabulate(records))
+        blocks += f"## {name}", markdown(tabulate(records))
     return "\n\n".join(blocks)
 
 
@@ -67,7 +72,9 @@ def headline(folder: Path) -> str:
     records = [
         {"program": programs[name].description}
         | {
-            column: gain(programs[name], rows[name]) if name in rows else ""
+            column: f"{gain(programs[name], rows[name])} {noise(rows[name])}"
+            if name in rows
+            else ""
             for column, rows in machines.items()
         }
         for name in _HEADLINE

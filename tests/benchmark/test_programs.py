@@ -145,12 +145,12 @@ def test_the_table_shows_each_peer_the_added_time_and_the_memory(tmp_path):
     machine = {"cpu": "Z80", "threads": 2, "isa": "avx2"}
     Results(machine, {"PyTorch": "2.13.0+cpu"}, rows=rows).save(tmp_path / "run.json")
     assert table.tables(tmp_path).splitlines() == [
-        "### Z80, 2 threads, avx2, PyTorch 2.13.0",
+        "## Z80, 2 threads, avx2, PyTorch 2.13.0",
         "",
         "| program | PyTorch | accelerate | noise | tcmalloc | THP | peak memory |",
         "| --- | --- | --- | --- | --- | --- | --- |",
-        "| GCN training, 1M edges | 600 ms | 3x | ±? | 2x | 1.5x | 1.1x |",
+        "| GCN training, 1M edges | 600 ms | 3x | ±? | 2x | 1.50x | 1.05x |",
         "| GAT training, 500k edges |  | failed |  |  |  |  |",
         "| a declined `x[ids]` | 2 µs | +0.50 µs |  |  |  |  |",
     ]
-    assert "| GCN training, 1M edges | 3x |" in table.headline(tmp_path).splitlines()
+    assert "| GCN training, 1M edges | 3x ±? |" in table.headline(tmp_path).splitlines()
