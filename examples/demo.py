@@ -45,6 +45,18 @@ def call_the_ops():
     )
 
 
+def group_and_pass_messages():
+    users, spent = np.array([907, 12, 907]), np.array([1.0, 2.0, 4.0])
+    keys, ids = phi.unique(users, return_inverse=True)
+    totals = phi.segment_reduce(spent, ids)
+    print(f"Sum {spent} by the keys {users}: {keys} have {totals}")
+
+    x, sources, targets = np.eye(3), np.array([0, 1, 1, 2]), np.array([0, 0, 1, 2])
+    attention = phi.segment_softmax(phi.gather_dot(x, sources, x, targets), targets)
+    print(f"\nAttention along the edges {sources} -> {targets}, with no row for each edge:")
+    print(phi.gather_reduce(x, sources, targets, attention).round(2))
+
+
 def add_a_kernel():
     @phi.register_kernel("ascending", "cpu", "int64", variant="reference")
     def by_numpy(ctx, x):
@@ -80,11 +92,15 @@ def speed_up_a_program():
     print("Gather 1M rows and filter them, with unchanged PyTorch code:")
     assert torch.equal(accelerated_step(), step())
     compare({"PyTorch": step, "under phi.accelerate": accelerated_step})
+    with phi.accelerate() as run:
+        step()
+        step()  # in the memory that the first one freed
+    print(f"\n{run}")
 
 
 def bring_up_a_device():
     x = phi.to_tensor([[0, 3], [5, 0]], place="xpu", dtype="float32")
-    print("On the simulated XPU, the host must learn a count before it can allocate the result:")
+    print("On the simulated XPU, the host must learn a count to allocate the result:")
     with phi.trace() as trace:
         phi.run("where_index", x)
     for event in trace.events:
@@ -116,6 +132,8 @@ print("== Speed up a program")
 with_torch(speed_up_a_program)
 print("\n== Call the ops")
 call_the_ops()
+print()
+group_and_pass_messages()
 print("\n== Add a kernel")
 add_a_kernel()
 print("\n== Bring up a device")
