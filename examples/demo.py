@@ -2,6 +2,7 @@
 
 import importlib.util
 import statistics
+import textwrap
 import timeit
 
 import numpy as np
@@ -26,7 +27,7 @@ def call_the_ops():
         try:
             on_place = phi.to_tensor(x, place=place)
         except phi.BackendUnavailableError as error:
-            print(f"  {error}")
+            print(textwrap.fill(str(error), 80, initial_indent="  ", subsequent_indent="  "))
             continue
         indices = phi.to_numpy(phi.run("where_index", on_place))
         kernel = phi.explain("where_index", on_place).kernel

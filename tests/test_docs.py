@@ -44,7 +44,8 @@ def test_examples_run(code, needs, tmp_path):
 def test_the_demo_runs_on_each_place():
     shown = run_python((ROOT / "examples/demo.py").read_text()).stdout
     assert shown.count("[[0, 1], [1, 0]]") == (2 if cuda_missing_reason() else 3)
-    assert (cuda_missing_reason() or "cuda:0") in shown
+    assert (cuda_missing_reason() or "cuda:0") in " ".join(shown.split())
+    assert max(map(len, shown.splitlines())) <= 80
     assert re.search(r"nonzero_count\n +copy +d2h \(4 bytes\)\n +launch +where\n", shown)
 
 

@@ -13,7 +13,7 @@ from .contenders import OURS, PEERS, PLAIN
 #: The README's programs, from those that gain most to those that gain nothing.
 _HEADLINE = (
     *("gnn_gcn", "gnn_gat", "nerf_compact", "detection_post", "metrics_eval"),
-    *("moe_mixtral", "gpt2_generate"),
+    *("pyg_molecules_gine", "moe_mixtral"),
 )
 
 

@@ -31,6 +31,7 @@ def test_a_fallback_is_never_a_pass(lab):
     report = check("lab", dtype="int8").to_json()
     assert report["ok"]
     ops = {one.op for one in phi.kernels(backend="cpu") if "int8" in one.dtypes}
+    ops = {op for op in ops if not op.startswith("aten::")}  # other tests may have loaded those
     assert (report["summary"]["falls back"], report["summary"]["passed"]) == (len(ops), 0)
     with pytest.raises(AssertionError, match="no lab kernel takes this case"):
         check_case("where_index", "lab", Case("any", [np.ones(2)]))

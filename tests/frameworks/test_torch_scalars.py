@@ -33,6 +33,7 @@ CALLS = {
     "gather_reduce": "gather_reduce(x * 0.5, INDEX[:, 0], INDEX[:, 0], size=n, mode='clip')",
     "gather_dot": "gather_dot(where(m, v, x) * 0.5, [0], x * 0.5, [1])",
     "segment_softmax": "segment_softmax(x * 0.5, INDEX[:, 0], size=n, mode='clip')",
+    "unique": "unique(where(m, v, x), return_counts=t), unique(x, axis=n - 1)",
 }
 #: Each gives `(v, n, t)`. An array that is written into `x` has its dtype, and no tensor is a fill.
 KINDS = {

@@ -103,7 +103,8 @@ def test_in_a_new_environment_it_installs_works_and_uninstalls(tmp_path):
     run("python", "-c", USE)
     run("python", "-c", "import pytest", status=1)
     # The scaffold has a kernel for five pairs of an op and a dtype.
-    pairs = sum(len(one.dtypes) for one in phi.kernels(backend="cpu") if one.variant == "reference")
+    ours = [one for one in phi.kernels(backend="cpu") if not one.op.startswith("aten::")]
+    pairs = sum(len(one.dtypes) for one in ours if one.variant == "reference")
     assert f"5 passed, 0 failed, {pairs - 5} falls back" in run("phi-lite", "check", "my_npu")
     run("pip", "uninstall", "--yes", "phi-lite-my_npu")
     assert "my_npu" not in run("phi-lite", "list")
