@@ -110,6 +110,7 @@ def test_a_result_over_the_bound_is_not_pooled(limit):
 def test_a_forked_child_keeps_live_results_and_gives_back_extra_memory():
     code = """
         live = filled(8, 3)
+        before = resident_mib()
         filled(64)
         if os.fork() == 0:
             is_right = np.all(filled(64, 4) == 4) and np.all(live == 3)

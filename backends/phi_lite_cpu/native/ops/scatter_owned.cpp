@@ -172,10 +172,17 @@ bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target,
     }
     return row;
   };
-  in_parallel_floats(scatter.call, {rows, traffic, 1, kOffsetBatch}, [&](Ranges& ranges) {
+  // Each bound is found once, so no update is applied twice if another thread changes the ids.
+  const int64_t parts = 4 * thread_count(scatter.call, traffic);
+  std::vector<int64_t> starts(parts + 1, rows);
+  starts[0] = 0;
+  for (int64_t part = 1; part < parts; ++part) {
+    starts[part] = std::max(starts[part - 1], start_of_run_from(rows / parts * part));
+  }
+  in_parallel_floats(scatter.call, {parts, traffic}, [&](Ranges& ranges) {
     for (Range range; ranges.next(range);) {
       Owner(scatter, indexer, target, combine, scatter.half_loops(), true)
-          .apply(span_of(target), {start_of_run_from(range.begin), start_of_run_from(range.end)});
+          .apply(span_of(target), {starts[range.begin], starts[range.end]});
     }
   });
   indexer.throw_if_bad();
