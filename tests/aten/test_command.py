@@ -59,7 +59,8 @@ def calls_in(report, op):
         (["app"], ""),
     ],
 )
-def test_what_follows_python_behaves_as_under_python(tmp_path, target, ending):
+def test_what_follows_python_behaves_as_under_python(tmp_path, monkeypatch, target, ending):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)  # it would keep -m from finding the job
     program = f"import os, sys\nprint(sys.orig_argv, sys.path[0], input())\n{ending}\n"
     (tmp_path / "app").mkdir()
     for name in "job.py", "app/__main__.py":
