@@ -44,7 +44,7 @@ docs: $(VENV)/.group-lint
 
 bench: $(PACKAGE) $(VENV)/.group-bench
 	$(BIN)/python -m benchmarks $(ARGS)
-	$(if $(ARGS),,$(BIN)/python -m benchmarks overview)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks overview edges)
 	$(if $(ARGS),,THP_MEM_ALLOC_ENABLE=1 $(BIN)/python -m benchmarks kernels --device cpu)
 	$(BIN)/python -m benchmarks.report
 

@@ -1,28 +1,26 @@
-"""Times `gather_reduce`, `gather_dot` and `segment_softmax`. Run `python -m benchmarks.edges`.
+"""The `edges` suite: `gather_reduce`, `gather_dot` and `segment_softmax` on tensors.
 
-The first table races them against PyTorch, which gets sorted edges and a ready CSR matrix with
-int32 indices. On a GPU its product is cuSPARSE. The second gives time and peak memory at ten times
-the edges, and then at ten times the nodes too, whose rows no longer fit the cache.
+PyTorch gets sorted edges and a ready CSR matrix with int32 indices. On a GPU its product is
+cuSPARSE.
 """
 
 from __future__ import annotations
 
-import argparse
 import importlib
-import math
-import os
 import warnings
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import phi_lite as phi
 
-from . import machine, tables
-from .devices import Cpu
-from .timing import Call, medians
+from .devices import Device
+from .race import Field, WrongResultError, time_all
+from .results import Row, one_line
+from .scaling import tenfold_rows
+from .timing import Call
 
-Record = dict[str, str]
+#: For `gather_reduce`: its speed over the CSR product's by device, and unsorted over sorted.
+_TARGETS, _UNSORTED_TARGET = {"cpu": 1.5, "cuda": 1.0}, 0.5
 
 
 class Case(NamedTuple):
@@ -42,6 +40,9 @@ class Case(NamedTuple):
         details = [weight, self.reduce, self.degrees, self.dtype, f"{self.edges:,} edges"]
         usual = ("", "add", "uniform", "float32", "1,000,000 edges")
         return ", ".join([f"{self.op} {list(self.row)}", *(d for d in details if d not in usual)])
+
+    def capped(self, size: int) -> Case:
+        return self._replace(edges=min(self.edges, 2**size))
 
 
 _reduce, _dot, _softmax = (
@@ -71,7 +72,8 @@ TENFOLD = (_reduce((64,)), _reduce((64,), degrees="one hot target"), _dot((64,))
 class Graph:
     """The inputs of a case."""
 
-    def __init__(self, torch: Any, case: Case, device: str) -> None:
+    def __init__(self, case: Case, device: str) -> None:
+        torch = importlib.import_module("torch")
         self.torch, self.case, self.size = torch, case, case.edges // case.degree
         torch.manual_seed(0)
         uniform = partial(torch.rand, case.edges, device=device)
@@ -118,6 +120,19 @@ class Graph:
         zeros = x.new_zeros(x.shape)
         return zeros.scatter_reduce_(0, ids, rows, reduce, include_self=reduce == "sum")
 
+    def check(self, label: str, found: Any, slack: float = 1) -> None:
+        exact = self.plain(self.torch.float64)
+        if isinstance(found, list):
+            found = self.torch.stack(found, 1).view(exact.shape)
+        tolerance = slack * max(1e-4, self.torch.finfo(self.x.dtype).eps)
+        if not (found - exact).abs().max() <= tolerance * exact.abs().max():
+            raise WrongResultError(f"the result of {label} differs from the float64 one")
+
+    def checked_call(self) -> Call:
+        call = self.ours()
+        self.check(self.case.op, call())
+        return call
+
     def with_csr(self) -> dict[str, Call]:
         """Return PyTorch's sparse spellings, for sorted edges. Each gives a list of heads."""
         torch, case = self.torch, self.case
@@ -145,98 +160,35 @@ class Graph:
         return calls
 
 
-class Run(NamedTuple):
-    torch: Any
-    device: str
-    budget: float = 0.4
-
-    def _seconds(self, calls: dict[str, Call]) -> dict[str, float]:
-        wait = self.torch.cuda.synchronize if self.device == "cuda" else None
-        return {name: one.seconds for name, one in medians(calls, self.budget, wait).items()}
-
-    def _check(self, name: str, found: Any, exact: Any, tolerance: float) -> None:
-        if isinstance(found, list):
-            found = self.torch.stack(found, 1).view(exact.shape)
-        if not (found - exact).abs().max() <= tolerance * exact.abs().max():
-            raise AssertionError(f"{name} gives a wrong result.")
-
-    def peers(self, case: Case) -> Record:
-        graph, calls = Graph(self.torch, case, self.device), {}
-        tolerance = max(1e-4, self.torch.finfo(graph.x.dtype).eps)
-        for order in "unsorted", "sorted":
-            if order == "sorted":
-                graph.sort()
-            calls[order] = graph.ours()
-            exact = graph.plain(self.torch.float64)
-            self._check(f"{case.name}, {order},", calls[order](), exact, tolerance)
-        peers = {}
-        for name, call in graph.with_csr().items():
+def against_csr(device: Device, case: Case, budget: float) -> list[Row]:
+    """Return the row of sorted edges against PyTorch, and that of unsorted ones against sorted."""
+    graph, peers, unsorted = Graph(case, device.name), Field(), f"{case.name}, unsorted"
+    ours = {unsorted: graph.checked_call()}
+    graph.sort()
+    ours[case.name] = graph.checked_call()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
+        for label, call in graph.with_csr().items():
             try:
-                found = call()
-            except RuntimeError:  # PyTorch lacks this spelling for the dtype or the device
-                continue
-            self._check(f"{case.name}, by {name},", found, exact, 10 * tolerance)
-            peers[name] = call
-        peers = peers or {"dense ops": partial(graph.plain, graph.x.dtype)}
-        seconds = self._seconds(calls | peers)
-        best = min(peers, key=seconds.__getitem__)
-        return {
-            "case": case.name,
-            **{order: tables.duration(seconds[order]) for order in ("sorted", "unsorted")},
-            "PyTorch": f"{tables.duration(seconds[best])} {best}",
-            "sorted over PyTorch": tables.times(seconds[best] / seconds["sorted"]),
-            "unsorted over sorted": tables.times(seconds["sorted"] / seconds["unsorted"], 2),
-        }
-
-    def _peak_bytes(self, call: Call) -> float:
-        if self.device == "cpu":
-            return Cpu(1, [], print).peak_bytes(call)[0] if Cpu.can_measure_memory() else math.nan
-        cuda = self.torch.cuda
-        cuda.reset_peak_memory_stats()
-        before = cuda.memory_allocated()
-        call()
-        return float(cuda.max_memory_allocated() - before)
-
-    def tenfold(self, case: Case) -> Record:
-        record, seconds, more = {"case": case.name}, [], case._replace(edges=10 * case.edges)
-        denser = more._replace(degree=10 * case.degree)
-        for label, sized in ("1x", case), ("10x edges", denser), ("10x edges and nodes", more):
-            call = Graph(self.torch, sized, self.device).ours()
-            seconds.append(self._seconds({label: call})[label])
-            _held = call()  # The next result then cannot reuse this one's memory, and so counts.
-            growth = tables.times(seconds[-1] / seconds[0])
-            peak = tables.mebibytes(self._peak_bytes(call))
-            record[label] = f"{tables.duration(seconds[-1])} ({growth}), {peak}"
-        return record
-
-    def lines(self, table: str, cases: list[Case]) -> Iterator[str]:
-        for number, case in enumerate(cases):
-            lines = tables.markdown(tables.tabulate([getattr(self, table)(case)]))
-            yield lines.splitlines()[-1] if number else "\n" + lines
+                graph.check(label, peers.admit(f"PyTorch {label}", call), slack=10)
+            except RuntimeError as error:  # PyTorch lacks this spelling for the dtype or the device
+                peers.left_out[f"PyTorch {label}"] = one_line(error)
+    if not peers.spellings:
+        peers.admit("PyTorch dense ops", partial(graph.plain, graph.x.dtype))
+    timings = time_all(device, ours, peers, budget)
+    rows = [
+        peers.row(case.name, timings),
+        Row.race(unsorted, timings[unsorted], "sorted", timings[case.name], is_peer=False),
+    ]
+    if case.op == "gather_reduce":
+        rows[0].target, rows[1].target = _TARGETS[device.name], _UNSORTED_TARGET
+    return rows
 
 
-def main() -> None:
-    cases = {"peers": CASES, "tenfold": TENFOLD}
-    parser = argparse.ArgumentParser("python -m benchmarks.edges", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--table", choices=list(cases), action="append", help="default: both")
-    parser.add_argument("--times", type=float, default=1, help="scales the nodes and the edges")
-    parser.add_argument("-k", action="append", help="only the cases whose name holds this")
-    options = parser.parse_args()
-    # PyTorch's threads would otherwise spin during the next contender's turn.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    warnings.filterwarnings("ignore", "Sparse (CSR|invariant)")
-    run = Run(importlib.import_module("torch"), options.device)
-    print(machine.title(machine.describe(), options.device))
-    for table in options.table or cases:
-        chosen = [
-            case._replace(edges=int(case.edges * options.times))
-            for case in cases[table]
-            if any(word in case.name for word in options.k or [""])
-        ]
-        for line in run.lines(table, chosen):
-            print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def tenfold(device: Device, case: Case, budget: float) -> list[Row]:
+    """Only the edges grow, since ten times the nodes would no longer fit the cache."""
+    larger = case._replace(edges=10 * case.edges, degree=10 * case.degree)
+    sizes = (
+        lambda sized=sized: Graph(sized, device.name).checked_call() for sized in (case, larger)
+    )
+    return tenfold_rows(device, case.name, *sizes, budget=budget)

@@ -1,16 +1,9 @@
-"""Times `unique`, and a sum by key, against the fastest peer. Run `python -m benchmarks.grouping`.
-
-Three tables follow each other: the peers, awkward keys against random ones, and time and memory at
-ten times the size.
-"""
+"""The `grouping` suite: `unique` and a sum by key against the peers, and awkward keys."""
 
 from __future__ import annotations
 
-import argparse
-import contextlib
 import importlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +11,10 @@ import numpy as np
 
 import phi_lite as phi
 
-from . import machine
-from .devices import Cpu
+from .devices import Device
+from .race import Field, NoPeerError, WrongResultError, time_all
+from .results import Row, one_line
+from .scaling import tenfold_rows
 from .timing import Call, medians
 
 Keys = Callable[[int], Any]
@@ -41,7 +36,7 @@ def _among(count: int) -> Keys:
 
 
 def _rows(n: int) -> Any:
-    return np.random.default_rng(0).integers(-50, 50, (n // 8, 3))
+    return np.random.default_rng(0).integers(-50, 50, (n, 3))
 
 
 def _mixed(share: float, usual: Keys, others: list[Any]) -> Keys:
@@ -90,49 +85,72 @@ def _torch(torch: Any, keys: Any) -> Call:
     return partial(torch.unique, torch.from_dlpack(keys), return_inverse=True, dim=dim)
 
 
-_ARRAYS: Spellings = {"torch": _torch, "numpy": _like_numpy}
-_GPU_ARRAYS: Spellings = {"torch": _torch, "cupy": _like_numpy}
-_ALL: Spellings = {
-    **_ARRAYS,
+_ROW_PEERS: Spellings = {"torch": _torch, "numpy": _like_numpy}
+_KEY_PEERS: Spellings = {
+    **_ROW_PEERS,
     "pandas": lambda pandas, keys: lambda: pandas.factorize(keys, sort=True)[::-1],
     "polars": _polars_inverse,
 }
-_SUMS: Spellings = {"pandas": _pandas_sum, "polars": _polars_sum}
+_SUM_PEERS: Spellings = {"pandas": _pandas_sum, "polars": _polars_sum}
+_GPU_PEERS: Spellings = {"torch": _torch, "cupy": _like_numpy}
+#: Awkward keys may take three times as long as random ones.
+_AWKWARD_TARGET = 1 / 3
 
 
 class Case(NamedTuple):
-    name: str
+    """With no peers, it runs against random 64-bit keys."""
+
+    op: str
+    details: str
     keys: Keys
-    peers: Spellings
-    cpu_target: float
-    gpu_target: float | None = None
+    peers: Spellings | None = None
+    target: float = _AWKWARD_TARGET
+    size: int = 22
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} 2^{self.size}, {self.details}"
+
+    def capped(self, size: int) -> Case:
+        return self._replace(size=min(self.size, size))
 
 
-CASES = (
-    Case("inverse, range of 128", _in_range(128), _ALL, 3, 3),
-    Case("inverse, range of 2^21", _in_range(2**21), _ALL, 3, 3),
-    Case("inverse, 64-bit keys", _random, _ALL, 2, 1),
-    Case("inverse, 1,000 64-bit keys", _among(1000), _ALL, 2, 1),
-    Case("inverse, 100,000 64-bit keys", _among(100_000), _ALL, 2, 1),
-    Case("inverse, an eighth as many rows of 3", _rows, _ARRAYS, 50, 3),
-    Case("sum by key, range of 128", _in_range(128), _SUMS, 2),
-    Case("sum by key, range of 2^21", _in_range(2**21), _SUMS, 2),
-    Case("sum by key, 64-bit keys", _random, _SUMS, 1.2),
-    Case("sum by key, 1,000 64-bit keys", _among(1000), _SUMS, 1.2),
-    Case("sum by key, 100,000 64-bit keys", _among(100_000), _SUMS, 1.2),
+_unique, _sum = partial(Case, "unique"), partial(Case, "sum by key")
+#: With the targets of `unique` on a CPU and on a GPU, and that of a sum by key.
+_KINDS: tuple[tuple[str, Keys, float, float, float], ...] = (
+    ("range of 128", _in_range(128), 3, 3, 2),
+    ("range of 2^21", _in_range(2**21), 3, 3, 2),
+    ("64-bit keys", _random, 2, 1, 1.2),
+    ("1,000 64-bit keys", _among(1000), 2, 1, 1.2),
+    ("100,000 64-bit keys", _among(100_000), 2, 1, 1.2),
 )
-#: None of these may take over three times as long as random 64-bit keys.
-AWKWARD: dict[str, Keys] = {
-    "sorted": lambda n: np.sort(_random(n)),
-    "reversed": lambda n: np.sort(_random(n))[::-1].copy(),
-    "equal": lambda n: np.full(n, 2**62),
-    "half equal": _mixed(0.5, _random, [7]),
-    "high bits": lambda n: _in_range(2**32)(n) << 32 | 1,
-    "small, and the ends of int64": _mixed(1e-5, _in_range(2**21), [-(2**63), 2**63 - 1]),
-    "every magnitude": lambda n: _random(n) >> np.arange(n) % 64,
-    "strided": lambda n: _random(2 * n)[::2],
-    "normal floats": _normal,
-    "floats, NaN and both zeros": _mixed(0.3, _normal, [np.nan, 0.0, -0.0]),
+_ROWS = _unique("rows of 3", _rows, _ROW_PEERS, 50, size=19)
+_AWKWARD = (
+    _unique("sorted", lambda n: np.sort(_random(n))),
+    _unique("reversed", lambda n: np.sort(_random(n))[::-1].copy()),
+    _unique("equal", lambda n: np.full(n, 2**62)),
+    _unique("half equal", _mixed(0.5, _random, [7])),
+    _unique("high bits", lambda n: _in_range(2**32)(n) << 32 | 1),
+    _unique("small, and the ends of int64", _mixed(1e-5, _in_range(2**21), [-(2**63), 2**63 - 1])),
+    _unique("every magnitude", lambda n: _random(n) >> np.arange(n) % 64),
+    _unique("strided", lambda n: _random(2 * n)[::2]),
+    _unique("normal floats", _normal),
+    _unique("floats, NaN and both zeros", _mixed(0.3, _normal, [np.nan, 0.0, -0.0])),
+)
+TENFOLD = (*(_unique(name, keys) for name, keys, *_ in _KINDS), _ROWS)
+CASES = {
+    "cpu": (
+        *(_unique(name, keys, _KEY_PEERS, target) for name, keys, target, _, _ in _KINDS),
+        _ROWS,
+        *(_sum(name, keys, _SUM_PEERS, target) for name, keys, _, _, target in _KINDS),
+        *_AWKWARD,
+    ),
+    "cuda": (
+        *(_unique(name, keys, _GPU_PEERS, target) for name, keys, _, target, _ in _KINDS),
+        # CuPy sorts rows in Python, with a wait for each comparison.
+        _ROWS._replace(peers={"torch": _torch}, target=3),
+        *_AWKWARD,
+    ),
 }
 
 
@@ -148,87 +166,52 @@ def _agree(ours: Any, theirs: Any, is_sum: bool) -> bool:
     return np.array_equal(keys, their_keys) and np.array_equal(found, expected.ravel())
 
 
-def _header(*names: str) -> str:
-    return f"| {' | '.join(names)} |\n{'|---' * len(names)}|"
+def _on_device(device: Device, keys: Any) -> Any:
+    """Keep the step of a strided array, which a copy to a GPU would drop."""
+    if keys.flags.c_contiguous:
+        return device.xp.asarray(keys)
+    return device.xp.asarray(keys.base)[:: keys.strides[0] // keys.itemsize]
 
 
-class Run(NamedTuple):
-    """The settings of one run. Each method yields the lines of a table."""
-
-    xp: Any
-    size: int
-    budget: float
-    pattern: str = ""
-
-    def _seconds(self, calls: dict[str, Call]) -> dict[str, float]:
-        wait = None if self.xp is np else self.xp.cuda.runtime.deviceSynchronize
-        return {name: one.seconds for name, one in medians(calls, self.budget, wait).items()}
-
-    def _ours(self, keys: Keys, size: int) -> Call:
-        return _like_numpy(phi, self.xp.asarray(keys(size)))
-
-    def peers(self) -> Iterator[str]:
-        yield _header("case", "ours, ms", "the peers, ms", "against the best", "target")
-        for case in CASES:
-            target = case.cpu_target if self.xp is np else case.gpu_target
-            if target is None or self.pattern not in case.name:
-                continue
-            is_sum, keys = case.peers is _SUMS, self.xp.asarray(case.keys(self.size))
-            arrays = (keys, _normal(self.size)) if is_sum else (keys,)
-            ours = partial(_sum_by_key, *arrays) if is_sum else _like_numpy(phi, keys)
-            calls = {}
-            for name, spelling in (case.peers if self.xp is np else _GPU_ARRAYS).items():
-                with contextlib.suppress(ImportError):
-                    calls[name] = spelling(importlib.import_module(name), *arrays)
-                if name in calls and not _agree(ours(), calls[name](), is_sum):
-                    raise AssertionError(f"{case.name}: the result differs from that of {name}.")
-            if not calls:
-                yield f"| {case.name} | | none is installed | | {target} |"
-                continue
-            seconds = self._seconds({"ours": ours, **calls})
-            own = seconds.pop("ours")
-            others = ", ".join(f"{name} {1e3 * one:.3g}" for name, one in seconds.items())
-            ratio = min(seconds.values()) / own
-            yield f"| {case.name} | {1e3 * own:.3g} | {others} | {ratio:.3g}x | {target} |"
-
-    def awkward(self) -> Iterator[str]:
-        yield _header("keys", "ms", "time over that of random keys (at most 3)")
-        usual = self._ours(_random, self.size)
-        for name, keys in AWKWARD.items():
-            if self.pattern in name:
-                own, random = self._seconds({name: self._ours(keys, self.size), "": usual}).values()
-                yield f"| {name} | {1e3 * own:.3g} | {own / random:.2f} |"
-
-    def tenfold(self) -> Iterator[str]:
-        yield _header("case", "time at ten times the size", "new bytes a key, at each size")
-        cpu = Cpu(1, [], print) if self.xp is np and Cpu.can_measure_memory() else None
-        for case in CASES:
-            if case.peers is _SUMS or self.pattern not in case.name:
-                continue
-            calls = {str(n): self._ours(case.keys, n) for n in (self.size, 10 * self.size)}
-            small, large = self._seconds(calls).values()
-            peaks = [f"{cpu.peak_bytes(call)[0] / int(n):.1f}" for n, call in calls.items() if cpu]
-            yield f"| {case.name} | {large / small:.1f}x | {', '.join(peaks)} |"
+def _checked_unique(device: Device, keys: Any) -> Call:
+    """Check by the definition, since NumPy takes seconds to sort ten times the keys."""
+    call = _like_numpy(phi, _on_device(device, keys))
+    distinct, inverse = map(_on_host, call())
+    if not (
+        np.array_equal(distinct[inverse], keys, equal_nan=True)
+        and np.bincount(inverse, minlength=len(distinct)).all()
+        and (keys.ndim > 1 or not (distinct[1:] <= distinct[:-1]).any())
+    ):
+        raise WrongResultError("the result is not the sorted distinct keys and their inverse")
+    return call
 
 
-def main() -> None:
-    tables = "peers", "awkward", "tenfold"
-    parser = argparse.ArgumentParser("python -m benchmarks.grouping", description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--table", choices=tables, action="append", help="default: all")
-    parser.add_argument("--size", type=int, default=22, help="2^SIZE keys (default: 22)")
-    parser.add_argument("-k", default="", help="only the cases whose name holds this")
-    options = parser.parse_args()
-    # PyTorch's threads would otherwise spin during the next contender's turn.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    xp = importlib.import_module("cupy" if options.device == "cuda" else "numpy")
-    run = Run(xp, 2**options.size, 0.4, options.k)
-    print(f"{machine.title(machine.describe(), options.device)}, 2^{options.size} keys")
-    for table in options.table or tables:
-        print()
-        for line in getattr(run, table)():
-            print(line, flush=True)
+def race(device: Device, case: Case, budget: float) -> list[Row]:
+    size = 2**case.size
+    if case.peers is None:
+        kinds = {case.name: case.keys, "random": _random}
+        calls = {name: _checked_unique(device, keys(size)) for name, keys in kinds.items()}
+        own, random = medians(calls, budget, device.wait).values()
+        return [Row.race(case.name, own, "random keys", random, target=case.target, is_peer=False)]
+
+    is_sum, keys = case.peers is _SUM_PEERS, _on_device(device, case.keys(size))
+    arrays = (keys, _normal(size)) if is_sum else (keys,)
+    ours, peers = partial(_sum_by_key, *arrays) if is_sum else _like_numpy(phi, keys), Field()
+    for name, spelling in case.peers.items():
+        try:
+            module = importlib.import_module(name)
+        except ImportError as error:
+            peers.left_out[name] = one_line(error)
+            continue
+        label = f"{name} {module.__version__.partition('+')[0]}"
+        if not _agree(ours(), peers.admit(label, spelling(module, *arrays)), is_sum):
+            raise WrongResultError(f"the result differs from that of {label}")
+    if not peers.spellings:
+        raise NoPeerError(f"no installed peer runs this case: {peers.left_out}")
+    timings = time_all(device, {case.name: ours}, peers, budget)
+    return [peers.row(case.name, timings, target=case.target)]
 
 
-if __name__ == "__main__":
-    main()
+def tenfold(device: Device, case: Case, budget: float) -> list[Row]:
+    sizes = (lambda n=n: _checked_unique(device, case.keys(n << case.size)) for n in (1, 10))
+    return tenfold_rows(device, case.name, *sizes, budget=budget)

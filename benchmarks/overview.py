@@ -45,10 +45,6 @@ def against_each_library(device: Device, case: Case, budget: float) -> list[Row]
         ]
         if spellings:
             ours, timings, peers = checked_timings(device, case, arguments, spellings, peer, budget)
-            series = {label: timing.seconds for label, timing in timings.items()}
-            fastest = min(series, key=series.__getitem__)
-            rest = {"series": series, "left_out": peers.left_out}
-            rows.append(
-                Row.race(f"{case.name} [{peer.name}]", ours, fastest, timings[fastest], **rest)
-            )
+            name = f"{case.name} [{peer.name}]"
+            rows.append(peers.row(name, {name: ours, **timings}))
     return rows

@@ -102,6 +102,8 @@ def _section_blocks(section: Section) -> Iterator[str]:
         ("Core ops:", [row for row in rows if row.group == "targets"]),
         ("Beyond the core:", [row for row in rows if row.group == "beyond"]),
         ("Kernels:", [row for row in rows if row.suite == "kernels"]),
+        ("Along edges:", [row for row in rows if row.suite == "edges"]),
+        ("Grouping:", [row for row in rows if row.suite == "grouping"]),
         ("Dispatch:", [row for row in rows if row.suite == "dispatch"]),
     ):
         if chosen:

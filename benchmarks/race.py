@@ -46,6 +46,21 @@ class Field:
         if not device.same(call(), self.expected):
             raise WrongResultError(f"the result differs from that of {self.judge}")
 
+    def admit(self, label: str, call: Call) -> Any:
+        """Add a spelling whose result the caller checks, and return that result."""
+        start = perf_counter()
+        result = call()
+        self.first_seconds[label] = perf_counter() - start
+        self.spellings.append(Spelling(label, call))
+        return result
+
+    def row(self, name: str, timings: dict[str, Timing], **rest: Any) -> Row:
+        """Return the row of `timings[name]` against the fastest spelling that counts."""
+        series = {one.label: timings[one.label].seconds for one in self.spellings if one.counted}
+        fastest = min(series, key=series.__getitem__)
+        rest |= {"series": series, "left_out": self.left_out}
+        return Row.race(name, timings[name], fastest, timings[fastest], **rest)
+
 
 def our_call(op: str, arguments: Arguments) -> Call:
     function, (inputs, attrs) = getattr(phi, op), arguments
@@ -144,30 +159,21 @@ def race(device: Device, case: Case, budget: float) -> list[Row]:
     floor = bytes_moved(case, inputs, peers.expected, device.line) / device.bandwidth
     peers.expected = ()  # may be gigabytes
 
+    timings = time_all(device, ours, peers, budget)
+    uncounted = {
+        one.label: timings[one.label].seconds for one in peers.spellings if not one.counted
+    }
+    rest = {"group": case.group, "floor_seconds": floor, "uncounted": uncounted}
+    rows = [peers.row(name, timings, target=entries[name][1], **rest) for name in ours]
+    return rows + failures
+
+
+def time_all(
+    device: Device, ours: dict[str, Call], peers: Field, budget: float
+) -> dict[str, Timing]:
     timings = time_hopeless(device, peers)
     close = {one.label: one.call for one in peers.spellings if one.label not in timings}
-    timings |= medians(ours | close, budget, device.wait)
-    counted, uncounted = (
-        {one.label: timings[one.label].seconds for one in peers.spellings if one.counted is kind}
-        for kind in (True, False)
-    )
-    fastest = min(counted, key=counted.__getitem__)
-    rows = [
-        Row.race(
-            name,
-            timings[name],
-            fastest,
-            timings[fastest],
-            group=case.group,
-            target=entries[name][1],
-            floor_seconds=floor,
-            series=counted,
-            uncounted=uncounted,
-            left_out=peers.left_out,
-        )
-        for name in ours
-    ]
-    return rows + failures
+    return timings | medians(ours | close, budget, device.wait)
 
 
 def time_hopeless(device: Device, peers: Field) -> dict[str, Timing]:

@@ -19,10 +19,10 @@ import phi_lite as phi
 from . import machine, tables
 from .devices import Cpu, Cuda, Device, Skip
 from .results import PUBLISHED, ROOT, Results, Row
-from .suites import OVERVIEW, SUITES, Job, Planner
+from .suites import APART, SUITES, Job, Planner
 
 _PEERS = ("PyTorch", "Paddle")
-_WITHOUT_PADDLE = ("calls", "growth", "tenfold", "threads", OVERVIEW)
+_WITHOUT_PADDLE = ("grouping", "calls", "growth", "tenfold", "threads", *APART)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -112,7 +112,7 @@ def _open_devices(args: argparse.Namespace, results: Results, skip: Skip) -> Ite
     without_paddle = args.quick or set(args.suites) <= {*_WITHOUT_PADDLE}
     left_out = {*args.without, *(["Paddle"] if without_paddle else [])}
     peers = [peer for peer in _PEERS if peer not in left_out]
-    if peers and args.device != "cuda" and {"cpu", "kernels"} & set(args.suites):
+    if peers and args.device != "cuda" and {"cpu", "kernels", "grouping"} & set(args.suites):
         # These race large NumPy arrays, on our threads, against a peer whose idle threads would
         # spin through our turn. OpenMP reads this when the peer loads it.
         os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -158,7 +158,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"{OVERVIEW}, or any of {', '.join(SUITES)}; by default all of those",
+        help=f"{' and '.join(APART)}, or any of {', '.join(SUITES)}; by default all of those",
     )
     add("-k", action="append", metavar="TEXT", help="only rows that contain TEXT; may be repeated")
     add("--list", action="store_true", help="print the rows' names, and measure nothing")
@@ -174,12 +174,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help="for the JSON; by default benchmarks/results, or build/benchmarks for a partial run",
     )
     args = parser.parse_args(argv)
-    if OVERVIEW in args.suites and len(args.suites) > 1:
-        parser.error(f"{OVERVIEW} needs a process of its own; run the other suites apart")
-    if unknown := [suite for suite in args.suites if suite not in (*SUITES, OVERVIEW)]:
-        parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
+    known, apart = (*SUITES, *APART), [suite for suite in APART if suite in args.suites]
+    if unknown := [suite for suite in args.suites if suite not in known]:
+        parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(known)}")
+    if apart and set(args.suites) & {*SUITES}:
+        parser.error(f"{apart[0]} needs a process of its own; run the other suites apart")
     for option, value, least in ("--max-size", args.max_size, 8), ("--threads", args.threads, 1):
         if value is not None and value < least:
             parser.error(f"{option} must be {least} or more, not {value}")
-    args.suites = [suite for suite in (*SUITES, OVERVIEW) if suite in (args.suites or SUITES)]
+    args.suites = [suite for suite in known if suite in (args.suites or SUITES)]
     return args

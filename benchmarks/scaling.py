@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -115,27 +116,40 @@ def thread_scaling(device: Device, case: Case, budget: float) -> list[Row]:
 def tenfold(device: Device, case: Case, budget: float) -> list[Row]:
     """Time and peak memory, with the result, at the size of `case` and at ten times that."""
     larger = replace(case, times=10 * case.times, slots=case.slots and 10 * case.slots)
+    sizes = (partial(_checked_call, device, sized) for sized in (case, larger))
+    return tenfold_rows(device, case.name, *sizes, budget=budget, is_in_place=bool(case.out))
+
+
+def tenfold_rows(
+    device: Device,
+    name: str,
+    usual: Callable[[], Call],
+    larger: Callable[[], Call],
+    budget: float,
+    is_in_place: bool = False,
+) -> list[Row]:
+    """`usual` and `larger` make the inputs of their size, and return the call."""
     seconds, peaks = {}, {}
-    for label, sized in ("1x", case), ("10x", larger):
-        call = _checked_call(device, sized)
+    for label, prepare in ("1x", usual), ("10x", larger):
+        call = prepare()
         seconds[label] = medians({label: call}, budget, device.wait)[label].seconds
-        peaks[label] = float(_peak_with_a_new_result(device, sized, call))
+        peaks[label] = float(_peak_with_a_new_result(device, call, is_in_place))
     more_time = seconds["10x"] / seconds["1x"]
     more_memory = peaks["10x"] / max(peaks["1x"], MEMORY_ALLOWANCE)
     return [
-        Row(f"{case.name}, time", value=more_time, limit=_TENFOLD_LIMIT, series=seconds),
-        Row(case.name + PEAK_MEMORY, value=more_memory, limit=_TENFOLD_LIMIT, series=peaks),
+        Row(f"{name}, time", value=more_time, limit=_TENFOLD_LIMIT, series=seconds),
+        Row(name + PEAK_MEMORY, value=more_memory, limit=_TENFOLD_LIMIT, series=peaks),
     ]
 
 
-def _peak_with_a_new_result(device: Device, case: Case, call: Call) -> int:
+def _peak_with_a_new_result(device: Device, call: Call, is_in_place: bool) -> int:
     """A result that reuses a freed block adds nothing to the peak, so use those blocks up first."""
     held, peaks = [], []
     for _ in range(_MOST_FREED_BLOCKS):
         peak, result = device.peak_bytes(call)
         held.append(result)
         peaks.append(peak)
-        if case.out or peak >= 0.95 * sum(output.nbytes for output in device.outputs(result)):
+        if is_in_place or peak >= 0.95 * sum(output.nbytes for output in device.outputs(result)):
             break
     return max(peaks)
 

@@ -6,18 +6,35 @@ import importlib.util
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import calls, cases, dispatch, kernels, overview, scaling, torch_device, tuning
+from . import (
+    calls,
+    cases,
+    dispatch,
+    edges,
+    grouping,
+    kernels,
+    overview,
+    scaling,
+    torch_device,
+    tuning,
+)
 from .cases import Case
 from .devices import Cpu, Device, Skip
 from .race import race
 from .results import Row
 
 #: Memory comes first, before any library has a large buffer of its own to reuse.
-SUITES = ("memory", "cpu", "cuda", "kernels", "dispatch", "calls", "growth", "tenfold", "threads")
-#: It runs apart from the others, since they change how PyTorch's threads wait.
-OVERVIEW = "overview"
+SUITES = (
+    *("memory", "cpu", "cuda", "kernels", "grouping"),
+    *("dispatch", "calls", "growth", "tenfold", "threads"),
+)
+#: These race large tensors with default settings. So they run apart from the others, which change
+#: how PyTorch's threads wait.
+APART = "overview", "edges"
+
+Measure = Callable[[Device, Any, float], list[Row]]
 
 
 class Job(NamedTuple):
@@ -64,6 +81,10 @@ class Planner:
                 yield from each(
                     overview.CASES, partial(overview.against_each_library, budget=budget)
                 )
+            case "edges", _:
+                yield from self._along_edges(suite, device, edges.CASES, edges.against_csr, budget)
+            case "grouping", name:
+                yield from self._own(suite, device, grouping.CASES[name], grouping.race, budget)
             case "dispatch", _:
                 if device.name == "cpu":
                     yield from self._dispatcher_jobs(device, budget)
@@ -78,6 +99,8 @@ class Planner:
                 yield from each(scaling.GROWTH_CASES, partial(scaling.growth, budget=3 * budget))
             case "tenfold", _:
                 yield from each(scaling.TENFOLD_CASES, partial(scaling.tenfold, budget=budget))
+                yield from self._along_edges(suite, device, edges.TENFOLD, edges.tenfold, budget)
+                yield from self._own(suite, device, grouping.TENFOLD, grouping.tenfold, budget)
             case "threads", "cpu":
                 yield from each(
                     scaling.THREAD_CASES, partial(scaling.thread_scaling, budget=budget)
@@ -100,6 +123,19 @@ class Planner:
                 self.skip(f"rows against {needed} on {device.name}: it is not among the peers")
             else:
                 yield Job(suite, device, case.name + suffix, partial(measure, device, case), case)
+
+    def _own(
+        self, suite: str, device: Device, listed: Iterable[Any], measure: Measure, budget: float
+    ) -> Iterator[Job]:
+        """For a suite that has its own type of case."""
+        for case in (case.capped(self.max_size) for case in listed):
+            yield Job(suite, device, case.name, partial(measure, device, case, budget))
+
+    def _along_edges(self, suite: str, device: Device, *rest: Any) -> Iterator[Job]:
+        if device.peer("PyTorch"):
+            yield from self._own(suite, device, *rest)
+        else:
+            self.skip(f"ops along edges on {device.name}: PyTorch is not among the peers")
 
     def _call_jobs(self, device: Device, budget: float) -> Iterator[Job]:
         job = partial(Job, "calls", device)
