@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 
 import phi_lite as phi
-from phi_lite_registry.dispatch.native import NativeKernel
+from phi_lite_registry.dispatch.native import NativeKernel, pool
 
 from . import _native
 
+_native.use_pool(pool())
 _native.request_isa(os.fsencode(os.environ.get("PHI_LITE_CPU_ISA", "").strip().lower()))
 
 

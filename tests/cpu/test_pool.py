@@ -97,6 +97,21 @@ def test_idle_extra_memory_is_bounded_and_then_given_back():
 
 
 @on_linux
+def test_large_scratch_is_extra_memory_that_is_kept_and_then_given_back():
+    code = """
+        ids = np.arange(3 << 20)[::-1] % 1000
+        before = resident_mib()
+        assert phi.gather_reduce(np.ones(1000), ids, ids, size=1000).sum() == len(ids)
+        assert resident_mib() - before >= 32
+        deadline = time.monotonic() + 30
+        while resident_mib() - before > 8:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    """
+    run_python(PRELUDE + code)
+
+
+@on_linux
 @pytest.mark.parametrize("limit", ["0", "7"])
 def test_a_result_over_the_bound_is_not_pooled(limit):
     code = """

@@ -53,6 +53,41 @@ def test_skewed_segment_sums_have_the_same_bits_on_any_threads(dtype, rows, widt
     assert_allclose(means, expected, rtol=1e-3 if dtype == "float16" else 5e-5)
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize(("rows", "slots", "width"), [(70_001, 4_000, 3), (270_001, 100, 1)])
+def test_sums_that_are_cut_into_stretches(dtype, rows, slots, width, is_sorted):
+    rng = np.random.default_rng(0)
+    values = (rng.random((rows, width)) * 3).astype(dtype)
+    ids = rng.integers(-1, slots - 5, rows)
+    if is_sorted:
+        ids = np.sort(ids).clip(0)
+    expected = np.zeros((slots + 1, width), np.result_type(dtype, "float64"))
+    np.add.at(expected, ids, values)
+    counts = np.bincount(ids[ids >= 0], minlength=slots).clip(1)[:, None]
+    for reduce in ["add"] if dtype == "complex64" else ["add", "mean"]:
+        results = set()
+        for threads in (1, 2, 7):
+            with small_inputs_as_large(), phi.options(threads=threads):
+                found = phi.segment_reduce(values, ids, size=slots, reduce=reduce, mode="fill")
+            results.add(found.tobytes())
+        assert len(results) == 1
+        exact = expected[:-1] / (counts if reduce == "mean" else 1)
+        wrapped = exact.astype(int).astype(dtype) if found.dtype == "int8" else exact
+        assert_allclose(found, wrapped, rtol=1e-3 if dtype == "float16" else 1e-6)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+def test_the_first_bad_id_of_several_stretches_is_named_and_out_stays(threads):
+    ids, out = np.arange(140_000) % 10, np.ones(10)
+    ids[[139_000, 80_000]] = 10
+    with phi.options(threads=threads):
+        for rest in {}, {"out": out}:
+            with pytest.raises(phi.OutOfRangeError, match=r"ids\[80000\] is 10"):
+                phi.segment_reduce(np.ones(len(ids)), ids, size=10, **rest)
+    assert out.tolist() == [1] * 10
+
+
 def test_long_selections_from_a_few_slices():
     rng = np.random.default_rng(0)
     x = rng.integers(100, size=(2, 3, 70_000))[:, ::-1]

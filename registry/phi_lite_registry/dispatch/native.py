@@ -16,6 +16,9 @@ from ..model.schema import Schema, schemas
 from ..plugin.backend import Context
 from .launch import Launch, Launchable
 
+#: Returns a capsule with the `MemoryPool` of host_memory.hpp.
+pool = _dispatch.pool
+
 
 class NativeKernel(Launchable):
     """The kernel `KERNELS[op]` of an extension module, in the form that `register_kernel` takes."""

@@ -7,7 +7,6 @@
 #endif
 
 #include "phi/errors.hpp"
-#include "phi/host_memory.hpp"
 #include "phi/process_limits.hpp"
 
 namespace phi {
@@ -32,7 +31,12 @@ const bool wants_advice =
     read_file("/sys/kernel/mm/transparent_hugepage/enabled").find("[always]") == std::string::npos;
 #endif
 
+// From this size on, glibc maps fresh memory for each call, whose faults take a fifth of a sort.
+constexpr int64_t kPooledFrom = 32 << 20;
+
 }  // namespace
+
+MemoryPool* scratch_pool = nullptr;
 
 void require_within_memory(double bytes) {
   // Reading the limits costs under 1% of filling this much.
@@ -42,9 +46,14 @@ void require_within_memory(double bytes) {
 void* allocate_scratch(int64_t count, int64_t element_size) {
   require_within_memory(1.0 * count * element_size);
   const int64_t bytes = count * element_size;
-  void* memory = std::malloc(bytes);
+  void* memory = scratch_pool && bytes >= kPooledFrom ? scratch_pool->allocate(bytes) : nullptr;
+  if (!memory) memory = std::malloc(bytes);
   if (!memory) throw OutOfMemory{1.0 * bytes};
   return memory;
+}
+
+void free_scratch(void* memory) {
+  scratch_pool && scratch_pool->size_of(memory) ? scratch_pool->release(memory) : std::free(memory);
 }
 
 HugePageAdvice advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {

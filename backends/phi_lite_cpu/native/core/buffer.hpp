@@ -5,14 +5,20 @@
 #include <cstdlib>
 #include <memory>
 
+#include "phi/host_memory.hpp"
+
 namespace phi {
 
 // Throws OutOfMemory for more than the memory of the machine or the container, plus swap. The
 // system may grant that, and kill the process as it fills it.
 void require_within_memory(double bytes);
 
-// Throws OutOfMemory. The result goes to `std::free`.
+// It is set before any call.
+extern MemoryPool* scratch_pool;
+
+// Throws OutOfMemory.
 void* allocate_scratch(int64_t count, int64_t element_size);
+void free_scratch(void* memory);
 
 // Faulting in small pages takes five times as long as a kernel's own work. NumPy asks for huge ones
 // from the same size on.
@@ -55,7 +61,7 @@ class Buffer {
  private:
   void release() {
     advice_.reset();
-    std::free(heap_);
+    if (heap_) free_scratch(heap_);
   }
 
   static constexpr int64_t kInline = 256 / sizeof(T);  // Spares tiny calls a malloc.

@@ -25,6 +25,7 @@ void define_kernels(nb::module_& m) {
 }
 
 void define_settings(nb::module_& m) {
+  m.def("use_pool", [](nb::capsule pool) { scratch_pool = static_cast<MemoryPool*>(pool.data()); });
   m.def("request_isa", [](nb::bytes name) {
     requested_isa.assign(name.c_str(), name.size());
     found_isa = nullptr;

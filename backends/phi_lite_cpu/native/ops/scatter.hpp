@@ -88,8 +88,12 @@ bool may_have_long_sums(const Scatter& scatter);
 // values always take part.
 void fold_owned(const Scatter& scatter, const View& target);
 
-// The same, but it also divides a mean, for which `counts` has room for each row of a C-order
-// target.
+// One way of `fold_owned`, for these rows of the index. The target spans `bytes` from its start.
+void fold_routed(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
+                 int64_t bytes, int threads, Range rows);
+
+// As `fold_owned`, but it also divides a mean, for which `counts` has room for each row of a
+// C-order target.
 void fold_directly(const Scatter& scatter, const View& target, int64_t* counts);
 
 // Writes the values that a target starts from. It runs once all large scratch memory is allocated,

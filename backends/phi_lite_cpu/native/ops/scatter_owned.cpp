@@ -1,8 +1,8 @@
 // Each thread owns a part of the result and applies, in index order, the updates that fall in it.
 // The bits so come out the same at any thread count, with no atomics.
 #include <array>
-#include <numeric>
 
+#include "access/copy.hpp"
 #include "ops/scatter.hpp"
 
 namespace phi {
@@ -31,26 +31,28 @@ bool can_fuse(const Scatter& scatter, const Combine& combine) {
   return scatter.length == 1 && combine.plain && scatter.updates.is_flat() && !scatter.half_loops();
 }
 
+double traffic_of(const Scatter& scatter, const View& target, Range rows) {
+  return (rows.end - rows.begin) * (2.0 * scatter.length * target.dtype.size + kCacheLine);
+}
+
 // Applies the updates whose row, or piece of a row, starts within a range of bytes of `target`.
 class Owner {
  public:
   Owner(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
-        const HalfLoops* halves, bool owns_all)
+        bool owns_all)
       : scatter_(scatter),
         indexer_(indexer),
         target_(target),
         row_(target.axes(scatter.indexed_axes(), target.rank()).merged()),
         combine_(combine),
-        halves_(halves),
+        halves_(scatter.half_loops()),
         owns_all_(owns_all),
         resolver_(indexer, false),
         reader_(scatter.updates) {}
 
-  void apply(Range owned) { apply(owned, rows_that_may_hit(owned)); }
-
   void apply(Range owned, Range rows) {
     const int64_t length = scatter_.length, piece = row_.is_flat() ? kPiece : 1;
-    const auto [first, end] = rows;
+    const auto [first, end] = rows_that_may_hit(owned, rows);
     const bool in_place = scatter_.updates.is_flat() && !halves_;
     const int64_t step = length > kPiece ? 1
                          : in_place      ? kOffsetBatch
@@ -74,13 +76,13 @@ class Owner {
 
  private:
   // Where batches lie one after another, an owner need read the index only for its own.
-  Range rows_that_may_hit(Range owned) const {
+  Range rows_that_may_hit(Range owned, Range all) const {
     const int batch_dims = scatter_.index.batch_dims;
-    if (batch_dims == 0 || owns_all_) return {0, indexer_.rows()};
+    if (batch_dims == 0 || owns_all_) return all;
     const View batches = target_.axes(0, batch_dims).merged();
     const Range batch = span_of(target_.axes(batch_dims, target_.rank()));
     const int64_t step = batches.strides[0], rows = indexer_.rows_per_batch();
-    if (batches.rank() > 1 || step < batch.end - batch.begin) return {0, indexer_.rows()};
+    if (batches.rank() > 1 || step < batch.end - batch.begin) return all;
     return {(owned.begin - batch.begin) / step * rows,
             ceil_div(owned.end - batch.begin, step) * rows};
   }
@@ -126,7 +128,7 @@ class Owner {
 
   const Scatter& scatter_;
   Indexer& indexer_;
-  const View& target_;
+  const View target_;
   const View row_;
   Combine combine_;
   const HalfLoops* halves_;
@@ -141,11 +143,12 @@ class Owner {
 // If the ids never decrease, as those of a graph's edges often do, threads split the updates where
 // the id changes, and each reads only its own. Returns false, with nothing done, for other ids.
 bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
-                   double traffic) {
+                   Range rows) {
   const std::optional<PlainIndex> plain = indexer.plain();
   if (!plain || plain->depth != 1 || scatter.length > kPiece) return false;
-  const int64_t rows = indexer.rows();
-  const auto id = [data = plain->data, size = plain->element_size](int64_t row) -> int64_t {
+  const int64_t n = rows.end - rows.begin;
+  const int size = plain->element_size;
+  const auto id = [data = plain->data + rows.begin * size, size](int64_t row) -> int64_t {
     return size == 4 ? load_now<int32_t>(data + 4 * row) : load_now<int64_t>(data + 8 * row);
   };
   const auto ascends = [&](Range range, int64_t step) {
@@ -155,10 +158,10 @@ bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target,
     return true;
   };
   // Different ids that are out of range may name one row.
-  if (id(0) < 0 || uint64_t(id(rows - 1)) >= plain->sizes[0]) return false;
-  if (!ascends({0, rows}, ceil_div(rows, 32))) return false;
+  if (id(0) < 0 || uint64_t(id(n - 1)) >= plain->sizes[0]) return false;
+  if (!ascends({0, n}, ceil_div(n, 32))) return false;
   std::atomic<bool> is_sorted = true;
-  for_ranges(scatter.call, {rows, 16.0 * rows}, [&](Range range) {
+  for_ranges(scatter.call, {n, 16.0 * n}, [&](Range range) {
     if (is_sorted && !ascends(range, 1)) is_sorted = false;
   });
   if (!is_sorted) return false;
@@ -166,22 +169,23 @@ bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target,
   const auto start_of_run_from = [&](int64_t row) {
     if (row == 0) return row;
     const int64_t before = id(row - 1);
-    for (int64_t end = rows; row < end;) {
+    for (int64_t end = n; row < end;) {
       const int64_t middle = row + (end - row) / 2;
       id(middle) > before ? end = middle : row = middle + 1;
     }
     return row;
   };
   // Each bound is found once, so no update is applied twice if another thread changes the ids.
+  const double traffic = traffic_of(scatter, target, rows);
   const int64_t parts = 4 * thread_count(scatter.call, traffic);
-  std::vector<int64_t> starts(parts + 1, rows);
-  starts[0] = 0;
+  std::vector<int64_t> starts(parts + 1, rows.end);
+  starts[0] = rows.begin;
   for (int64_t part = 1; part < parts; ++part) {
-    starts[part] = std::max(starts[part - 1], start_of_run_from(rows / parts * part));
+    starts[part] = std::max(starts[part - 1], rows.begin + start_of_run_from(n / parts * part));
   }
   in_parallel_floats(scatter.call, {parts, traffic}, [&](Ranges& ranges) {
     for (Range range; ranges.next(range);) {
-      Owner(scatter, indexer, target, combine, scatter.half_loops(), true)
+      Owner(scatter, indexer, target, combine, true)
           .apply(span_of(target), {starts[range.begin], starts[range.end]});
     }
   });
@@ -189,81 +193,9 @@ bool apply_in_runs(const Scatter& scatter, Indexer& indexer, const View& target,
   return true;
 }
 
-// A stretch of the index, resolved and sorted by the part of the target that each row falls in.
-struct Routed {
-  static constexpr int64_t kRows = 8192;
-  static constexpr int kMostParts = 128;
-
-  // A part has 2^`shift` bytes.
-  void route(Resolver& resolver, int64_t first, int64_t n, int shift) {
-    uint16_t next[kMostParts + 2] = {};
-    const auto part_of = [=](uint64_t offset) {
-      return std::min<uint64_t>(offset >> shift, kMostParts);
-    };
-    for (int64_t at = 0; at < n; at += kOffsetBatch) {
-      const int64_t batch = std::min(kOffsetBatch, n - at);
-      if (!resolver.resolve(first + at, batch, first + n)) return;
-      resolver.mark_skipped();
-      std::copy_n(resolver.offsets, batch, unsorted + at);
-    }
-    for (int64_t i = 0; i < n; ++i) ++next[part_of(unsorted[i]) + 1];
-    std::partial_sum(next, next + kMostParts + 1, next);
-    std::copy_n(next, kMostParts + 1, starts);
-    for (int64_t i = 0; i < n; ++i) rows[next[part_of(unsorted[i])]++] = i;
-    for (int64_t i = 0; i < n; ++i) offsets[i] = unsorted[rows[i]];
-  }
-
-  int64_t unsorted[kRows], offsets[kRows];
-  uint16_t rows[kRows], starts[kMostParts + 1];
-};
-
-// With short rows, reading the whole index would be most of each owner's work. So threads take
-// turns: they route stretches of the index, then apply what was routed to their parts.
-void apply_routed(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
-                  int threads) {
-  const int64_t bytes = span_of(target).end;
-  const int64_t row_bytes = scatter.length * target.dtype.size;
-  int shift = 0;
-  while ((bytes - 1) >> shift >= std::min(4 * threads, Routed::kMostParts)) ++shift;
-  const int64_t round = std::min(indexer.rows(), 4 * threads * Routed::kRows);
-  Buffer<Routed> routed(ceil_div(round, Routed::kRows));
-  for (int64_t first = 0; first < indexer.rows(); first += round) {
-    const int64_t n = std::min(round, indexer.rows() - first);
-    const double traffic = n * (2.0 * row_bytes + kCacheLine);
-    for_ranges(scatter.call, {n, traffic, Routed::kRows}, [&](Range range) {
-      Resolver resolver(indexer, false);
-      for (int64_t at = range.begin; at < range.end; at += Routed::kRows) {
-        routed[at / Routed::kRows].route(resolver, first + at, std::min(Routed::kRows, n - at),
-                                         shift);
-      }
-    });
-    indexer.throw_if_bad();
-    in_parallel_floats(scatter.call, {((bytes - 1) >> shift) + 1, traffic}, [&](Ranges& ranges) {
-      Reader reader(scatter.updates);
-      for (Range parts; ranges.next(parts);) {
-        for (int64_t at = 0; at < n; at += Routed::kRows) {
-          const Routed& stretch = routed[at / Routed::kRows];
-          const int64_t begin = stretch.starts[parts.begin], end = stretch.starts[parts.end];
-          const char* updates = reader.read((first + at) * scatter.length,
-                                            std::min(Routed::kRows, n - at) * scatter.length);
-          combine.hits({const_cast<char*>(target.data), stretch.offsets + begin, updates,
-                        stretch.rows + begin, end - begin, row_bytes,
-                        scatter.length * scatter.updates.dtype.size, true});
-        }
-      }
-    });
-  }
-}
-
-}  // namespace
-
-void fold_owned(const Scatter& scatter, const View& target) {
+void fold_in_order(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
+                   Range rows) {
   const HalfLoops* halves = scatter.half_loops();
-  const bool widens = target.dtype.size > (halves ? kFloat32 : scatter.updates.dtype).size;
-  const Combine combine = widens
-                              ? widening_sum(target.dtype)
-                              : combine_for(target.dtype, scatter.reduce, scatter.isa_for_rows());
-  Indexer indexer(target, scatter.index);
   const Range span = span_of(target);
   const int64_t bytes = span.end - span.begin;
   const double row_bytes = scatter.length * target.dtype.size;
@@ -272,11 +204,11 @@ void fold_owned(const Scatter& scatter, const View& target) {
   const bool fuses = can_fuse(scatter, combine) && indexer.plain();
   const bool worth_threads =
       !fuses && (row_bytes >= kCacheLine || exceeds_cache(bytes) || scatter.index.batch_dims > 0);
-  const double traffic = indexer.rows() * (2 * row_bytes + kCacheLine);
+  const double traffic = traffic_of(scatter, target, rows);
   const int threads = thread_count(scatter.call, traffic);
   const bool is_cheap_to_read =
       scatter.updates.is_flat() || scatter.updates.without_repeats(1).size() == 1;
-  if (threads > 1 && apply_in_runs(scatter, indexer, target, combine, traffic)) return;
+  if (threads > 1 && apply_in_runs(scatter, indexer, target, combine, rows)) return;
   // On a Xeon, routing costs about six times as much as adding single elements in the cache.
   const bool repays_routing =
       (threads > 2 && exceeds_cache(fuses ? bytes / 16 : bytes)) ||
@@ -284,16 +216,82 @@ void fold_owned(const Scatter& scatter, const View& target) {
   if (repays_routing && row_bytes <= kCacheLine && scatter.index.batch_dims == 0 && !halves &&
       is_cheap_to_read && span.begin == 0 &&
       is_c_order(target.axes(scatter.indexed_axes(), target.rank()))) {
-    return apply_routed(scatter, indexer, target, combine, threads);
+    return fold_routed(scatter, indexer, target, combine, bytes, threads, rows);
   }
   const Work work{bytes, worth_threads ? traffic : 0, ceil_div(bytes, threads)};
   in_parallel_floats(scatter.call, work, [&](Ranges& ranges) {
     for (Range range; ranges.next(range);) {
-      Owner(scatter, indexer, target, combine, halves, range.end - range.begin == bytes)
-          .apply({span.begin + range.begin, span.begin + range.end});
+      Owner(scatter, indexer, target, combine, range.end - range.begin == bytes)
+          .apply({span.begin + range.begin, span.begin + range.end}, rows);
     }
   });
   indexer.throw_if_bad();
+}
+
+// Into how many stretches to cut the updates of a sum whose order is free. It changes the bits of a
+// result, so it follows from the shapes alone.
+int64_t count_stretches(const Scatter& scatter, const View& target) {
+  if (!scatter.is_segmented || !scatter.adds() || scatter.call.adds_in_order() ||
+      scatter.index.batch_dims > 0 || !is_c_order(target)) {
+    return 1;
+  }
+  // Clearing and merging a table must cost little beside filling it.
+  const int64_t least = std::max<int64_t>(8 * scatter.target_rows(), 1 << 15);
+  return int64_t{1} << std::clamp(bit_width(scatter.update_rows() / least) - 1, 0, 5);
+}
+
+// Sums each stretch into a table of its own, and then adds the tables in order.
+void sum_stretches(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
+                   int64_t count) {
+  const int64_t rows = indexer.rows(), bytes = target.size() * target.dtype.size;
+  const int64_t stride = round_up(bytes, kCacheLine) + kCacheLine;  // Threads share no line.
+  const Buffer<char> tables(count * stride);
+  const auto stretch = [=](int64_t i) { return Range{rows * i / count, rows * (i + 1) / count}; };
+  const auto table = [&](int64_t i) {
+    return View(&tables[i * stride], target.dtype, target.shape);
+  };
+  const double traffic = traffic_of(scatter, target, {0, rows});
+  // Threads that far outnumber the stretches do better to share each of them.
+  if (count < std::min(thread_count(scatter.call, traffic), 8)) {
+    fill_zeros(scatter.call, count * stride, tables.data());
+    for (int64_t i = 0; i < count; ++i)
+      fold_in_order(scatter, indexer, table(i), combine, stretch(i));
+  } else {
+    in_parallel_floats(scatter.call, {count, traffic}, [&](Ranges& ranges) {
+      for (Range range; ranges.next(range);) {
+        for (int64_t i = range.begin; i < range.end; ++i) {
+          std::memset(&tables[i * stride], 0, bytes);
+          Owner(scatter, indexer, table(i), combine, true).apply({0, bytes}, stretch(i));
+        }
+      }
+    });
+    indexer.throw_if_bad();
+  }
+  // Every piece has the same bounds on any threads, so one loop decides which NaN a sum keeps.
+  const FoldRow add = combine_for(target.dtype, Reduce::kAdd).row;
+  in_parallel_floats(scatter.call, {bytes, (count + 2.0) * bytes, kTile}, [&](Ranges& ranges) {
+    for (Range range; ranges.next(range);) {
+      for (int64_t at = range.begin; at < range.end; at += kTile) {
+        for (int64_t i = 0; i < count; ++i) {
+          add(const_cast<char*>(target.data) + at, &tables[i * stride + at],
+              std::min(kTile, bytes - at));
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void fold_owned(const Scatter& scatter, const View& target) {
+  const DType term = scatter.half_loops() ? kFloat32 : scatter.updates.dtype;
+  const Combine combine = target.dtype.size > term.size
+                              ? widening_sum(target.dtype)
+                              : combine_for(target.dtype, scatter.reduce, scatter.isa_for_rows());
+  Indexer indexer(target, scatter.index);
+  const int64_t stretches = count_stretches(scatter, target);
+  if (stretches > 1) return sum_stretches(scatter, indexer, target, combine, stretches);
+  fold_in_order(scatter, indexer, target, combine, {0, indexer.rows()});
 }
 
 }  // namespace phi
