@@ -16,7 +16,6 @@ from torch_geometric import nn
 
 import phi_lite as phi
 from phi_lite._torch import graph_layers
-from phi_lite._torch.aten.acceleration import LayerSettings
 
 LAYERS: dict[str, Callable[[int], torch.nn.Module]] = {
     "mean": lambda width: nn.SimpleConv("mean"),
@@ -26,13 +25,13 @@ LAYERS: dict[str, Callable[[int], torch.nn.Module]] = {
     "Transformer": lambda width: nn.TransformerConv(width, width // 4, heads=4),
 }
 #: The powers of two of the edges times the width.
-POWERS = {"cpu": range(15, 22), "cuda": range(21, 28)}
+POWERS = {"cpu": range(15, 22), "cuda": range(23, 30)}
 ROUNDS = 9
 
 
 def gain(layer: torch.nn.Module, x: torch.Tensor, edges: torch.Tensor, trains: bool) -> float:
     def seconds(is_fused: bool) -> float:
-        graph_layers.follow(LayerSettings(always=True, verify=False) if is_fused else None)
+        graph_layers.follow(graph_layers.Settings(always=True, verify=False) if is_fused else None)
         times = []
         for _ in range(2):  # the first fills Python's caches of the changed classes
             start = time.perf_counter()

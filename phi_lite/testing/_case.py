@@ -76,6 +76,10 @@ def arrays_of(case: Case) -> list[Any]:
     return [value for value in _spread(case.inputs) if isinstance(value, np.ndarray)]
 
 
+def with_input(case: Case, position: int, value: Any) -> Case:
+    return replace(case, inputs=[*case.inputs[:position], value, *case.inputs[position + 1 :]])
+
+
 def flat_case(op: str, case: Case) -> tuple[str, Case]:
     """Return the op and the case with each `None` left out and each list spread."""
     schema = schema_named(op)

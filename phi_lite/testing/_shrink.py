@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ._case import Case, arrays_of, is_huge
+from ._case import Case, arrays_of, is_huge, with_input
 from ._judge import Trial, Verdict, judge
 from ._layouts import Array, stored_part
 
@@ -47,12 +47,13 @@ def _plainer(case: Case) -> Iterator[Case]:
         yield dataclasses.replace(case, layouts=())
     for position, layout in enumerate(case.layouts):
         if layout != "contiguous":
-            yield dataclasses.replace(case, layouts=_with(case.layouts, position, "contiguous"))
+            layouts = [*case.layouts[:position], "contiguous", *case.layouts[position + 1 :]]
+            yield dataclasses.replace(case, layouts=layouts)
     for name in case.attrs if case.expected is None else ():
         yield dataclasses.replace(case, attrs={k: v for k, v in case.attrs.items() if k != name})
     for position, array in _numbered_arrays(case):
         if stored_part(array).shape != array.shape:
-            yield _with_input(case, position, array.copy())
+            yield with_input(case, position, array.copy())
 
 
 def _fewer_axes(case: Case) -> Iterator[Case]:
@@ -69,7 +70,7 @@ def _fewer_axes(case: Case) -> Iterator[Case]:
     for position, array in _numbered_arrays(case):
         for axis in range(array.ndim):
             if array.shape[axis]:
-                yield _with_input(case, position, without(array, axis))
+                yield with_input(case, position, without(array, axis))
 
 
 def _shorter(case: Case) -> Iterator[Case]:
@@ -84,7 +85,7 @@ def _shorter(case: Case) -> Iterator[Case]:
     for position, array in _numbered_arrays(case):
         for axis, size in enumerate(array.shape):
             for cut in _cuts(size):
-                yield _with_input(case, position, _at(array, *[slice(None)] * axis, cut))
+                yield with_input(case, position, _at(array, *[slice(None)] * axis, cut))
 
 
 def _cuts(size: int) -> Iterator[slice]:
@@ -112,7 +113,7 @@ def _simpler_values(case: Case) -> Iterator[Case]:
         for values in simpler:
             shaped = values.reshape(stored.shape)
             whole = shaped if stored.shape == array.shape else np.broadcast_to(shaped, array.shape)
-            yield _with_input(case, position, whole)
+            yield with_input(case, position, whole)
 
 
 def _at(array: Array, *key: Any) -> Array:
@@ -128,11 +129,3 @@ def _numbered_arrays(case: Case) -> list[tuple[int, Array]]:
 def _mapped(case: Case, change: Callable[[Array], Array]) -> Case:
     inputs = [change(value) if isinstance(value, np.ndarray) else value for value in case.inputs]
     return dataclasses.replace(case, inputs=inputs)
-
-
-def _with_input(case: Case, position: int, array: Array) -> Case:
-    return dataclasses.replace(case, inputs=_with(case.inputs, position, array))
-
-
-def _with(values: Sequence[Any], position: int, value: Any) -> list[Any]:
-    return [*values[:position], value, *values[position + 1 :]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -41,7 +41,7 @@ def gather_reduce(
     graph = Graph(op, [x, *arrays, *indices], reduction)
     start = partial(check, partial(_reduce_chunk, reduction))
     senders = [
-        graph.add("chunk", start, *_edge_chunks(arrays, i), _only_chunk(x), i == 0)
+        graph.add("chunk", start, *(_chunk(one, i) for one in arrays), _chunk(x), i == 0)
         for i in range(arrays[0].npartitions)
     ]
     checks = [
@@ -75,7 +75,7 @@ def gather_dot(
     b_checks = _add_checks(graph, op, run, b, indices[1], 1, mode)
     dot = partial(check, partial(_dot_chunk, run, mode))
     for i in range(arrays[0].npartitions):
-        chunks = *_edge_chunks(arrays, i), _only_chunk(a), _only_chunk(b)
+        chunks = *(_chunk(one, i) for one in arrays), _chunk(a), _chunk(b)
         block = i, *[0] * (a.ndim - 2)
         graph.add_output(block, after, a_checks.get((i,)), after, b_checks.get((i,)), dot, *chunks)
     return graph.result((*arrays[0].chunks, *a.chunks[1:-1]), run.meta(a.ndim - 1, a.dtype))
@@ -148,12 +148,9 @@ def _aligned(op: str, edges: dict[str, Array]) -> tuple[list[Array], list[Array]
     return arrays, [rechunk(unsaturated(given), one.chunks) for given, one in pairs], check
 
 
-def _only_chunk(array: Array) -> TaskRef:
-    return chunk_of(array, [0] * array.ndim)
-
-
-def _edge_chunks(arrays: Sequence[Array], i: int) -> list[TaskRef]:
-    return [chunk_of(array, [i, *[0] * (array.ndim - 1)]) for array in arrays]
+def _chunk(array: Array, i: int = 0) -> TaskRef:
+    """Only the first axis has several chunks, and that of a table of nodes has one."""
+    return chunk_of(array, [i, *[0] * (array.ndim - 1)])
 
 
 def _add_checks(
@@ -161,7 +158,7 @@ def _add_checks(
 ) -> dict[Block, TaskRef]:
     if mode == "fill" or (mode == "clip" and table.shape[0] > 0):
         return {}
-    rows = graph.add("rows", len, _only_chunk(table))
+    rows = graph.add("rows", len, _chunk(table))
     return add_index_checks(graph, op, index, which, partial(_probe, run, mode), rows)
 
 

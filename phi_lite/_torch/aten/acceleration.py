@@ -9,7 +9,6 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache, partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
@@ -42,19 +41,6 @@ _NO_EXTENSIONS = (
 _running: list[Acceleration] = []
 #: By op and backend, each gate that was ever opened.
 _gates: dict[tuple[str, str], Gate] = {}
-
-
-@dataclass(frozen=True)
-class LayerSettings:
-    """The options of `accelerate` that apply to graph layers."""
-
-    always: bool
-    verify: bool
-
-    @staticmethod
-    def count(layer: str, reason: str) -> None:
-        """Count one call of a class of layer, with the reason for declining, or "" if fused."""
-        tally.count(tally.LAYERS, layer, reason)
 
 
 class Acceleration:
@@ -234,15 +220,10 @@ def _set_gates() -> None:
         connected_bridge().find_cpu_kernels()
     if sys.modules.get("phi_lite_registry._dispatch"):
         connected_bridge().use_pool(_counted_pool() if _running else None)
-    graph_layers.follow(_layer_settings())
-
-
-def _layer_settings() -> LayerSettings | None:
-    """Return `None` if nothing that is running covers graph layers, as with `ops=`."""
-    if not (covering := [one for one in _running if one._covers_all]):
-        return None
-    verify = any(one._verify for one in _running) or default_options()["verify"]
-    return LayerSettings(covering[-1]._always, bool(verify))
+    # One that was given `ops=` does not cover graph layers.
+    covering = [one for one in _running if one._covers_all]
+    verify = bool(any(one._verify for one in _running) or default_options()["verify"])
+    graph_layers.follow(graph_layers.Settings(covering[-1]._always, verify) if covering else None)
 
 
 def _rules_for(operator: Operator, backend: str) -> Rules | None:

@@ -12,12 +12,13 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from phi_lite_startup import when_imported
 
+from .. import tally
 from .recognition import is_generated
 
 _MODULE = "torch_geometric.nn.conv.message_passing"
@@ -25,16 +26,11 @@ _STEPS = "propagate", "edge_updater"
 _GENERATOR = "_set_jittable_templates"
 
 
-class Settings(Protocol):
-    @property
-    def always(self) -> bool: ...
+class Settings(NamedTuple):
+    """The options of `accelerate` that apply to graph layers."""
 
-    @property
-    def verify(self) -> bool: ...
-
-    @property
-    def count(self) -> Callable[[str, str], None]:
-        """Takes the name of a layer's class, and the reason for declining or "" if it was fused."""
+    always: bool
+    verify: bool
 
 
 _settings: Settings | None = None
@@ -82,7 +78,7 @@ def _fusing(step: FunctionType) -> _Patch:
         if is_compiling() or (settings := _settings) is None:
             return step(layer, *args, **kwargs)
         reason, result = run_step(step, layer, args, kwargs, settings.always, settings.verify)
-        settings.count(type(layer).__name__, reason)
+        tally.count(tally.LAYERS, type(layer).__name__, reason)
         return step(layer, *args, **kwargs) if reason else result
 
     return _Patch(step, fused)

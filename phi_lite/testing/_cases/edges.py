@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._case import Case
+from .._case import Case, with_input
 from .._layouts import Array
 from .built_in import Large, OpCases, TimedInputs, large_case
 from .draw import EDGES, RANDOM_CASES, ROW_LENGTHS, Draw, Shape, in_each_layout
@@ -51,8 +51,8 @@ def _common(draw: Draw, make: Maker, rows: tuple[Shape, ...], ids: int) -> Itera
     case = make("broadcast", 37, (4, 9))
     for position, value in enumerate(case.inputs):
         if value is not None:
-            yield _with(case, position, np.broadcast_to(value[:1], value.shape))
-            yield _with(case, position, np.broadcast_to(value[..., :1], value.shape))
+            yield with_input(case, position, np.broadcast_to(value[:1], value.shape))
+            yield with_input(case, position, np.broadcast_to(value[..., :1], value.shape))
     for _ in range(RANDOM_CASES):
         shape = draw.shape(least_rank=2, most_rank=4)
         yield draw.in_any_layout(make("random", shape[0], shape[1:], draw.pick([1, 4, 50])))
@@ -69,22 +69,17 @@ def _bad_indices(draw: Draw, make: Maker) -> Iterator[Case]:
         for mode, index in itertools.product(MODES, (*near, *FAR_INDICES)):
             case = make("bad index", 3, draw.pick([(2,), (2,), (0,)]), 5, mode="raise")
             case = dataclasses.replace(case, attrs={**case.attrs, "mode": mode})
-            yield _with(case, position, index)
+            yield with_input(case, position, index)
         # The first bad position is the one to name, whichever thread or block finds its own first.
         index = valid.inputs[position].copy()
         index[[20_000, 40_000]] = -32, 99
-        yield _with(valid, position, index)
+        yield with_input(valid, position, index)
     yield make("bad index", 3, (2,), 0, mode="fill")
     yield make("bad index", 3, (2,), mode="raise")  # an error must not linger
 
 
 def _is_index(value: Any) -> bool:
     return value is not None and value.dtype.kind in "iu"
-
-
-def _with(case: Case, position: int, value: Array) -> Case:
-    inputs = [value if at == position else one for at, one in enumerate(case.inputs)]
-    return dataclasses.replace(case, inputs=inputs)
 
 
 def _graph(data: TimedInputs) -> tuple[Any, Any, Any]:
@@ -117,7 +112,7 @@ def gather_reduce(draw: Draw) -> Iterator[Case]:
     yield from _common(draw, make, _ROWS, 2)
     for reduce, rank in itertools.product(_REDUCTIONS, range(4)):
         case = make("weights", 301, (4, 18), reduce=reduce, rank=rank, mode="raise", size=45)
-        yield _with(case, 0, draw.values((23, 4, 18)))
+        yield with_input(case, 0, draw.values((23, 4, 18)))
     for reduce in _REDUCTIONS:
         attrs: dict[str, Any] = {"size": 5, "reduce": reduce}
         x = np.array([np.inf, 1, np.nan, -np.inf], draw.dtype)
@@ -129,7 +124,7 @@ def gather_reduce(draw: Draw) -> Iterator[Case]:
     # These sums round, so only a fixed order gives the same bits twice.
     case = make("repeatable", 70_001, (3,), 401, reduce="add", rank=1)
     case.inputs[2][::2] = 7
-    yield dataclasses.replace(_with(case, 0, draw.values((401, 3))), threads=[1, 3])
+    yield dataclasses.replace(with_input(case, 0, draw.values((401, 3))), threads=[1, 3])
 
 
 def _timed_dot(data: TimedInputs) -> tuple[list[Any], dict[str, Any]]:
