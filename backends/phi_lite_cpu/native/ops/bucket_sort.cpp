@@ -2,7 +2,8 @@
 
 #include <numeric>
 
-#include "ops/hits.hpp"
+#include "access/runs.hpp"
+#include "core/bits.hpp"
 
 namespace phi {
 namespace {
@@ -10,6 +11,58 @@ namespace {
 // A bucket of 2^13 words stays in the cache. On an AMD EPYC, a pass into 1,024 or more buckets was
 // slower than one into 128 to 512.
 constexpr int kBucketBits = 13, kMostTopBits = 9;
+// In a radix sort, more buckets than this would evict each other's cache lines.
+constexpr int kMostDigitBits = 10;
+
+// Calls `body(word)` for each word of a range. Loads come in groups, so that they do not wait for
+// the addresses of the stores between them.
+template <class Body>
+PHI_INLINE void for_each(const uint64_t* words, int64_t at, int64_t end, Body body) {
+  constexpr int kGroup = 8;
+  for (; at + kGroup <= end; at += kGroup) {
+    uint64_t group[kGroup];
+    for (int i = 0; i < kGroup; ++i) group[i] = load_now<uint64_t>(words + at + i);
+    for (int i = 0; i < kGroup; ++i) body(group[i]);
+  }
+  for (; at < end; ++at) body(words[at]);
+}
+
+// One pass of a radix sort. Each thread counts and then moves an equal part of the words, so skewed
+// keys do not unbalance them.
+void sort_by_digit(Call& call, const uint64_t* from, int64_t n, int shift, int bits, uint64_t* to) {
+  const double traffic = 32.0 * n;
+  const int64_t parts = thread_count(call, traffic), part_size = ceil_div(n, parts);
+  const int64_t buckets = int64_t{1} << bits, stride = round_up(buckets, 16);
+  Buffer<int64_t> counters(parts * stride);
+  const auto digit = [=](uint64_t word) { return word >> shift & (buckets - 1); };
+  const auto for_parts = [&](auto body) {
+    for_ranges(call, {parts, traffic}, [&](Range range) {
+      for (int64_t part = range.begin; part < range.end; ++part) {
+        int64_t* const own = &counters[part * stride];
+        for_each(from, part * part_size, std::min(n, (part + 1) * part_size),
+                 [=](uint64_t word) { body(own, word); });
+      }
+    });
+  };
+  std::fill_n(counters.data(), parts * stride, 0);
+  for_parts([=](int64_t* counts, uint64_t word) { ++counts[digit(word)]; });
+  for (int64_t bucket = 0, total = 0; bucket < buckets; ++bucket) {
+    for (int64_t part = 0; part < parts; ++part) {
+      total += std::exchange(counters[part * stride + bucket], total);
+    }
+  }
+  for_parts([=](int64_t* next, uint64_t word) { to[next[digit(word)]++] = word; });
+}
+
+// For sparse keys. Returns `words` or `spare`, whichever holds the result.
+uint64_t* radix_sort(Call& call, uint64_t* words, uint64_t* spare, int64_t n, int shift, int bits) {
+  const int most_bits = std::clamp(bit_width(n - 1), 4, kMostDigitBits);
+  const int digit_bits = ceil_div(bits, ceil_div(bits, most_bits));
+  for (int done = 0; done < bits; done += digit_bits, std::swap(words, spare)) {
+    sort_by_digit(call, words, n, shift + done, digit_bits, spare);
+  }
+  return words;
+}
 
 }  // namespace
 
@@ -37,10 +90,10 @@ void BucketSort::split(int64_t chunk, int64_t own_chunk) {
   if (buckets_ == 1) return;
   uint32_t next[1 << kMostTopBits] = {};
   std::copy_n(words, n, scratch);
-  for_hits(scratch, 0, n, [&](uint64_t word) { ++next[word >> shift]; });
+  for_each(scratch, 0, n, [&](uint64_t word) { ++next[word >> shift]; });
   std::exclusive_scan(next, next + buckets_, next, 0);
   std::copy_n(next, buckets_, starts);
-  for_hits(scratch, 0, n, [&](uint64_t word) { words[next[word >> shift]++] = word; });
+  for_each(scratch, 0, n, [&](uint64_t word) { words[next[word >> shift]++] = word; });
 }
 
 // Calls `body(word, low bits)`. With a `destination`, it prefetches that and the words.
@@ -60,7 +113,7 @@ PHI_INLINE void BucketSort::for_words(const Task& task, const uint64_t* destinat
     }
     const uint16_t* piece = bounds(chunk) + task.bucket;
     if (destination) destination += piece[1] - piece[0];
-    for_hits(words_ + chunk * kChunk, piece[0], piece[1],
+    for_each(words_ + chunk * kChunk, piece[0], piece[1],
              [=](uint64_t word) { body(word, word >> shift & mask); });
   }
 }

@@ -13,7 +13,8 @@ class BucketSort {
  public:
   static constexpr int64_t kChunk = 16384;
 
-  // The arguments are those of `radix_sort`, which takes over if the keys are sparse.
+  // The key of each of the `n` words is its `bits` bits from `shift` on, above which it has none.
+  // A radix sort takes over if the keys are sparse.
   BucketSort(uint64_t* words, uint64_t* spare, int64_t n, int shift, int bits);
 
   // Splits a chunk ahead of `finish`, while it is in the cache. Any thread may call it. It
