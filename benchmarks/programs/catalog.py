@@ -73,6 +73,7 @@ PROGRAMS = (
     _large("gnn_gat", "GAT with 4 heads, 10M edges", "_10m", args=(500_000, 10_000_000, 4)),
     _exact("gnn_sage", "the same GraphSAGE, in deterministic mode"),
     _exact("gnn_gcn", "the same GCN, in deterministic mode"),
+    Program(".graphs", "gnn_new_graphs", "GraphSAGE training on a new graph at each step"),
     Program(".graphs", "pyg_attention", "GATv2 and graph transformer training"),
     Program(".graphs", "pyg_lightgcn", "LightGCN training"),
     Program(".graphs", "pyg_pna", "PNA training"),

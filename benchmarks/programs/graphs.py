@@ -48,6 +48,22 @@ def gnn_gat(
     return _full_batch(model, device, nodes // shrink, edges // shrink)
 
 
+def gnn_new_graphs(device: str, shrink: int) -> Step:
+    """Training of GraphSAGE on six graphs of 2k to 200k edges, each drawn anew in the step."""
+    counts = [count // shrink for count in (2_000, 200_000, 5_000, 30_000, 80_000, 12_000)]
+    _, x, y = _graph(device, max(counts) // 4, 0, classes=16)
+    model = nn.GraphSAGE(64, 64, num_layers=2, out_channels=16).to(device)
+
+    def loss() -> torch.Tensor:
+        torch.manual_seed(1)
+        graphs = (torch.randint(count // 4, (2, count), device=device) for count in counts)
+        sizes = (count // 4 for count in counts)
+        pairs = zip(graphs, sizes, strict=True)
+        return torch.stack([cross_entropy(model(x[:n], edges), y[:n]) for edges, n in pairs]).sum()
+
+    return training(model, loss)
+
+
 def graph_subgraph(device: str, shrink: int) -> Step:
     """The utilities that a loader calls, on 200k nodes and 4M edges with features."""
     count = 200_000 // shrink
