@@ -30,6 +30,8 @@ class Device(ABC):
     line: int
     #: Seconds of timing for each case.
     budget: float
+    #: After this long, our pool has given back its idle memory.
+    pool_seconds: float = 0
     #: Waits for queued work; `None` where calls are synchronous.
     wait: Call | None = None
     #: The first peer with a spelling for a case gives the expected result.
@@ -90,6 +92,7 @@ class Cpu(Device):
     name = "cpu"
     line = 64
     budget = 0.4
+    pool_seconds = 1.5
 
     def __init__(self, threads: int, optional_peers: list[str], skip: Skip) -> None:
         super().__init__(np, threads)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from time import sleep
 
 import phi_lite as phi
 
@@ -20,7 +21,6 @@ OURS = "phi-lite"
 MEMORY_ALLOWANCE = 4 * 2**20
 #: Ten times the elements may cost this many times the time, and the memory.
 _TENFOLD_LIMIT = 12
-_MOST_FREED_BLOCKS = 32
 
 MEMORY_CASES = (
     Case("where_index", 26),
@@ -117,7 +117,7 @@ def tenfold(device: Device, case: Case, budget: float) -> list[Row]:
     """Time and peak memory, with the result, at the size of `case` and at ten times that."""
     larger = replace(case, times=10 * case.times, slots=case.slots and 10 * case.slots)
     sizes = (partial(_checked_call, device, sized) for sized in (case, larger))
-    return tenfold_rows(device, case.name, *sizes, budget=budget, is_in_place=bool(case.out))
+    return tenfold_rows(device, case.name, *sizes, budget=budget)
 
 
 def tenfold_rows(
@@ -126,32 +126,20 @@ def tenfold_rows(
     usual: Callable[[], Call],
     larger: Callable[[], Call],
     budget: float,
-    is_in_place: bool = False,
 ) -> list[Row]:
     """`usual` and `larger` make the inputs of their size, and return the call."""
     seconds, peaks = {}, {}
     for label, prepare in ("1x", usual), ("10x", larger):
         call = prepare()
         seconds[label] = medians({label: call}, budget, device.wait)[label].seconds
-        peaks[label] = float(_peak_with_a_new_result(device, call, is_in_place))
+        sleep(device.pool_seconds)  # memory that is reused would add nothing to the peak
+        peaks[label] = float(device.peak_bytes(call)[0])
     more_time = seconds["10x"] / seconds["1x"]
     more_memory = peaks["10x"] / max(peaks["1x"], MEMORY_ALLOWANCE)
     return [
         Row(f"{name}, time", value=more_time, limit=_TENFOLD_LIMIT, series=seconds),
         Row(name + PEAK_MEMORY, value=more_memory, limit=_TENFOLD_LIMIT, series=peaks),
     ]
-
-
-def _peak_with_a_new_result(device: Device, call: Call, is_in_place: bool) -> int:
-    """A result that reuses a freed block adds nothing to the peak, so use those blocks up first."""
-    held, peaks = [], []
-    for _ in range(_MOST_FREED_BLOCKS):
-        peak, result = device.peak_bytes(call)
-        held.append(result)
-        peaks.append(peak)
-        if is_in_place or peak >= 0.95 * sum(output.nbytes for output in device.outputs(result)):
-            break
-    return max(peaks)
 
 
 def _checked_call(device: Device, case: Case) -> Call:

@@ -15,6 +15,7 @@ from benchmarks.calls import new_shapes
 def no_long_measurements(monkeypatch):
     monkeypatch.setattr(devices.Cpu, "bandwidth", 1e9)
     monkeypatch.setattr(devices.Cpu, "budget", 0)
+    monkeypatch.setattr(devices.Cpu, "pool_seconds", 0)
 
 
 @pytest.fixture
