@@ -77,6 +77,26 @@ def test_sums_that_are_cut_into_stretches(dtype, rows, slots, width, is_sorted):
         assert_allclose(found, wrapped, rtol=1e-3 if dtype == "float16" else 1e-6)
 
 
+@pytest.mark.parametrize("reduce", ["set", "add", "min", "max"])
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32", "float64"])
+def test_single_elements_whose_index_repeats_for_a_while(dtype, reduce):
+    rng = np.random.default_rng(0)
+    runs = np.repeat(rng.permutation(3_000), rng.integers(1, 60, 3_000))
+    index = np.r_[runs, rng.integers(3_000, size=70_000), runs[::-1] - 3_000 * (runs % 99 == 0)]
+    x, updates = (rng.integers(-9, 9, n).astype(dtype) for n in (3_100, len(index)))
+    if x.dtype.kind == "f":
+        x[runs[0]] = updates[500] = np.nan
+    expected = x.copy()
+    if reduce == "set":
+        expected[index] = updates
+    else:
+        ufunc = {"add": np.add, "min": np.minimum, "max": np.maximum}[reduce]
+        with np.errstate(invalid="ignore"):
+            ufunc.at(expected, index, updates)
+    for given in index, index.astype("int32"):
+        assert_array_equal(phi.scatter_nd(x, given[:, None], updates, reduce=reduce), expected)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 7])
 def test_the_first_bad_id_of_several_stretches_is_named_and_out_stays(threads):
     ids, out = np.arange(140_000) % 10, np.ones(10)

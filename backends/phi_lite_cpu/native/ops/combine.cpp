@@ -130,9 +130,44 @@ void fold(const Hits& hits) {
   }
 }
 
+// Whether the next rows name the same element about ten times in turn, or more.
+bool has_long_runs(const PlainIndex& index, int64_t first, int64_t end) {
+  constexpr int kSample = 64;
+  if (index.depth > 1 || end - first < 4 * kSample) return false;
+  int64_t last = 0, changes = 0;
+  index.visit_at_depth<1>(first, first + kSample, [&](int64_t, int64_t offset) {
+    changes += offset != std::exchange(last, offset);
+  });
+  return changes <= kSample / 8;
+}
+
+// Keeps an element in a register while it repeats. Through memory, each update would wait for the
+// store of the one before, which took five times as long on an AMD EPYC.
+template <class T, class Rule, class Update>
+int64_t fold_runs(const PlainIndex& index, int64_t first, int64_t end, char* target,
+                  const char* updates) {
+  T value{};
+  char unused[sizeof value], *cell = unused;
+  first = index.visit_at_depth<1>(first, end, [&](int64_t row, int64_t offset) {
+    if (target + offset != cell) {
+      store(cell, value);
+      value = load<T>(cell = target + offset);
+    }
+    if (__builtin_expect(value == value, 1)) {
+      value = Rule::apply(value, T(load<Update>(updates + row * sizeof(Update))));
+    }
+  });
+  store(cell, value);
+  return first;
+}
+
 template <class T, class Rule, class Update>
 int64_t fold_plainly(const PlainIndex& index, int64_t first, int64_t end, char* target,
                      const char* updates, bool prefetch) {
+  end = std::min(end, first + (1 << 16));  // The order of the index may change along the way.
+  if (has_long_runs(index, first, end)) {
+    return fold_runs<T, Rule, Update>(index, first, end, target, updates);
+  }
   const auto fold = [=](int64_t row, int64_t offset) {
     fold_cell<T, Rule, Update>(target + offset, updates + row * sizeof(Update));
   };
