@@ -47,6 +47,23 @@ def test_a_call_that_cannot_sort_its_updates_leaves_out_unchanged():
     assert np.all(out == 7)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_sum_with_no_extra_memory_for_its_stretches_leaves_out_unchanged():
+    code = """
+        import re, resource, numpy as np, pytest, phi_lite as phi
+
+        ids, out = np.arange(4_000_000) % 250_000, np.full((250_000, 15), 7.0)
+        values = np.broadcast_to(1.0, (len(ids), 15))
+        phi.segment_reduce(values[:9], ids[:9], size=9)
+        used = int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+        resource.setrlimit(resource.RLIMIT_AS, (used + (45 << 20), -1))
+        with pytest.raises(phi.OutOfMemoryError):
+            phi.segment_reduce(values, ids, size=len(out), out=out)
+        assert out.min() == 7
+    """
+    run_python(code)
+
+
 def test_a_huge_broadcast_with_a_small_result_is_not_walked():
     nothing = np.broadcast_to(False, HUGE)
     assert phi.where_index(nothing).shape == (0, 2)

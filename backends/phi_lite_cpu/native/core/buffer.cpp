@@ -59,6 +59,7 @@ void free_scratch(void* memory) {
 HugePageAdvice advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
   if (bytes < kHugePagesFrom || !wants_advice) return {};
+  if (scratch_pool && scratch_pool->size_of(data)) return {};  // The pool's advice must stay.
   // A huge page spans one page of 8-byte page table entries. Only whole ones are advised, so no
   // memory outside the range becomes resident.
   const uintptr_t page = sysconf(_SC_PAGESIZE), huge = page / 8 * page;

@@ -109,7 +109,10 @@ void segment_reduce(Call& call, const View& values, const View& ids, int64_t siz
   Dims shape = values.shape;
   shape[axis] = size;
   const AxisIndex slots(ids, axis, size, mode, false);
-  char* out = call.output(shape, values.dtype);
+  // Stretches take their memory late, and a failure must leave `out=` unchanged. Their result is
+  // small beside the values, and so is its copy.
+  char* out = count_stretches(ids.shape[0], size) > 1 ? call.allocate(0, shape, values.dtype)
+                                                      : call.output(shape, values.dtype);
   const auto clear = [&] { fill_zeros(call, shape.product() * values.dtype.size, out); };
   if (values.size() == 0 || size == 0) {
     slots.check(call);

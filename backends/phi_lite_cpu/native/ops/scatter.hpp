@@ -83,6 +83,13 @@ void in_parallel_floats(Call& call, const Work& work, Body body) {
 // in range. The answer does not depend on the thread count.
 bool may_have_long_sums(const Scatter& scatter);
 
+// Into how many stretches `fold_owned` may cut a sum. It changes the bits of a result, so it
+// follows from the shapes alone. Clearing and merging a table must cost little beside filling it.
+inline int64_t count_stretches(int64_t updates, int64_t rows) {
+  const int64_t most = std::min(updates / 8 / std::max<int64_t>(rows, 1), updates >> 15);
+  return int64_t{1} << std::clamp(bit_width(most) - 1, 0, 5);
+}
+
 // Folds the updates into `target`, which has the shape of x and any strides. A sum's target may
 // have a wider type than the updates, and must for 16-bit floats. A mean is left as a sum, and old
 // values always take part.

@@ -1,5 +1,6 @@
 // Each thread owns a part of the result and applies, in index order, the updates that fall in it.
-// The bits so come out the same at any thread count, with no atomics.
+// The bits so come out the same at any thread count, with no atomics. A long sum whose order is
+// free is first cut into stretches, each with a result of its own.
 #include <array>
 
 #include "access/copy.hpp"
@@ -228,18 +229,6 @@ void fold_in_order(const Scatter& scatter, Indexer& indexer, const View& target,
   indexer.throw_if_bad();
 }
 
-// Into how many stretches to cut the updates of a sum whose order is free. It changes the bits of a
-// result, so it follows from the shapes alone.
-int64_t count_stretches(const Scatter& scatter, const View& target) {
-  if (!scatter.is_segmented || !scatter.adds() || scatter.call.adds_in_order() ||
-      scatter.index.batch_dims > 0 || !is_c_order(target)) {
-    return 1;
-  }
-  // Clearing and merging a table must cost little beside filling it.
-  const int64_t least = std::max<int64_t>(8 * scatter.target_rows(), 1 << 15);
-  return int64_t{1} << std::clamp(bit_width(scatter.update_rows() / least) - 1, 0, 5);
-}
-
 // Sums each stretch into a table of its own, and then adds the tables in order.
 void sum_stretches(const Scatter& scatter, Indexer& indexer, const View& target, Combine combine,
                    int64_t count) {
@@ -251,7 +240,7 @@ void sum_stretches(const Scatter& scatter, Indexer& indexer, const View& target,
     return View(&tables[i * stride], target.dtype, target.shape);
   };
   const double traffic = traffic_of(scatter, target, {0, rows});
-  // Threads that far outnumber the stretches do better to share each of them.
+  // With only two or four stretches, further threads would have nothing to do.
   if (count < std::min(thread_count(scatter.call, traffic), 8)) {
     fill_zeros(scatter.call, count * stride, tables.data());
     for (int64_t i = 0; i < count; ++i)
@@ -289,8 +278,11 @@ void fold_owned(const Scatter& scatter, const View& target) {
                               ? widening_sum(target.dtype)
                               : combine_for(target.dtype, scatter.reduce, scatter.isa_for_rows());
   Indexer indexer(target, scatter.index);
-  const int64_t stretches = count_stretches(scatter, target);
-  if (stretches > 1) return sum_stretches(scatter, indexer, target, combine, stretches);
+  const int64_t stretches = count_stretches(indexer.rows(), scatter.target_rows());
+  if (stretches > 1 && scatter.is_segmented && scatter.adds() && !scatter.call.adds_in_order() &&
+      scatter.index.batch_dims == 0 && is_c_order(target)) {
+    return sum_stretches(scatter, indexer, target, combine, stretches);
+  }
   fold_in_order(scatter, indexer, target, combine, {0, indexer.rows()});
 }
 
