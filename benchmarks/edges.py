@@ -103,10 +103,11 @@ class Graph:
         inputs = self.x, self.sources, self.targets, self.data if case.weight_rank else None
         return partial(phi.gather_reduce, *inputs, size=self.size, reduce=case.reduce)
 
-    def plain(self, dtype: Any) -> Any:
-        """Compute the result with a row for each edge."""
-        x, data, row = self.x.to(dtype), self.data.to(dtype), self.case.row
-        ids = self.targets.view(-1, *[1] * len(row)).expand(-1, *row)
+    def plain(self, dtype: Any, columns: slice = slice(None)) -> Any:
+        """Compute the result with a row for each edge, from these elements of the last axis."""
+        x, y, data = self.x[..., columns].to(dtype), self.y[..., columns].to(dtype), self.data
+        data = (data[..., columns] if data.ndim == x.ndim else data).to(dtype)
+        ids = self.targets.view(-1, *[1] * (x.ndim - 1)).expand(-1, *x.shape[1:])
         if self.case.op == "segment_softmax":
             peaks = x.scatter_reduce(0, ids, data, "amax", include_self=False)
             powers = (data - peaks.index_select(0, self.targets)).exp_()
@@ -114,18 +115,27 @@ class Graph:
             return powers.div_(sums.index_select(0, self.targets))
         rows = x.index_select(0, self.sources)
         if self.case.op == "gather_dot":
-            return rows.mul_(self.y.to(dtype).index_select(0, self.targets)).sum(-1)
-        rows.mul_(data.view(*data.shape, *[1] * (rows.ndim - data.ndim)))
+            return rows.mul_(y.index_select(0, self.targets)).sum(-1)
+        if self.case.weight_rank:
+            rows.mul_(data.view(*data.shape, *[1] * (rows.ndim - data.ndim)))
         reduce = {"add": "sum", "max": "amax"}.get(self.case.reduce, self.case.reduce)
         zeros = x.new_zeros(x.shape)
         return zeros.scatter_reduce_(0, ids, rows, reduce, include_self=reduce == "sum")
 
+    def exact(self) -> Any:
+        """Take a few columns at a time, since a float64 row for each edge takes gigabytes."""
+        starts = range(0, self.case.row[-1], 8)
+        parts = (self.plain(self.torch.float64, slice(at, at + 8)) for at in starts)
+        return sum(parts) if self.case.op == "gather_dot" else self.torch.cat([*parts], -1)
+
     def check(self, label: str, found: Any, slack: float = 1) -> None:
-        exact = self.plain(self.torch.float64)
+        exact = self.exact()
         if isinstance(found, list):
             found = self.torch.stack(found, 1).view(exact.shape)
         tolerance = slack * max(1e-4, self.torch.finfo(self.x.dtype).eps)
-        if not (found - exact).abs().max() <= tolerance * exact.abs().max():
+        # The shares of a long segment are all far below the largest.
+        scale = exact if self.case.op == "segment_softmax" else exact.abs().max()
+        if not ((found - exact).abs() <= tolerance * scale).all():
             raise WrongResultError(f"the result of {label} differs from the float64 one")
 
     def checked_call(self) -> Call:
@@ -155,7 +165,11 @@ class Graph:
         calls: dict[str, Call] = {
             "sparse.mm": lambda: [torch.sparse.mm(m, x, reduce) for m, x in pairs]
         }
-        if reduce == "sum":
+        if reduce == "mean":
+            shares = weights[0] / index[0].diff()[self.targets]
+            matrix = torch.sparse_csr_tensor(*index, shares, (self.size,) * 2)
+            calls["CSR @"] = lambda: [matrix @ xs[0]]
+        elif reduce == "sum":
             calls["CSR @"] = lambda: [m @ x for m, x in pairs]
         return calls
 
@@ -173,7 +187,7 @@ def against_csr(device: Device, case: Case, budget: float) -> list[Row]:
                 graph.check(label, peers.admit(f"PyTorch {label}", call), slack=10)
             except RuntimeError as error:  # PyTorch lacks this spelling for the dtype or the device
                 peers.left_out[f"PyTorch {label}"] = one_line(error)
-    if not peers.spellings:
+    if not (has_csr := bool(peers.spellings)):
         peers.admit("PyTorch dense ops", partial(graph.plain, graph.x.dtype))
     timings = time_all(device, ours, peers, budget)
     rows = [
@@ -181,7 +195,7 @@ def against_csr(device: Device, case: Case, budget: float) -> list[Row]:
         Row.race(unsorted, timings[unsorted], "sorted", timings[case.name], is_peer=False),
     ]
     if case.op == "gather_reduce":
-        rows[0].target, rows[1].target = _TARGETS[device.name], _UNSORTED_TARGET
+        rows[0].target, rows[1].target = _TARGETS[device.name] if has_csr else 1, _UNSORTED_TARGET
     return rows
 
 

@@ -177,10 +177,13 @@ def _checked_unique(device: Device, keys: Any) -> Call:
     """Check by the definition, since NumPy takes seconds to sort ten times the keys."""
     call = _like_numpy(phi, _on_device(device, keys))
     distinct, inverse = map(_on_host, call())
+    rows = distinct.reshape(len(distinct), -1)
+    rises = (rows[1:] > rows[:-1]) | (np.isnan(rows[1:]) & ~np.isnan(rows[:-1]))
+    first_change = (rows[1:] != rows[:-1]).argmax(1)
     if not (
         np.array_equal(distinct[inverse], keys, equal_nan=True)
         and np.bincount(inverse, minlength=len(distinct)).all()
-        and (keys.ndim > 1 or not (distinct[1:] <= distinct[:-1]).any())
+        and rises[np.arange(len(rises)), first_change].all()
     ):
         raise WrongResultError("the result is not the sorted distinct keys and their inverse")
     return call
@@ -198,6 +201,8 @@ def race(device: Device, case: Case, budget: float) -> list[Row]:
     arrays = (keys, _normal(size)) if is_sum else (keys,)
     ours, peers = partial(_sum_by_key, *arrays) if is_sum else _like_numpy(phi, keys), Field()
     for name, spelling in case.peers.items():
+        if name == "torch" and not device.peer("PyTorch"):
+            continue
         try:
             module = importlib.import_module(name)
         except ImportError as error:

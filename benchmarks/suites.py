@@ -128,8 +128,9 @@ class Planner:
         self, suite: str, device: Device, listed: Iterable[Any], measure: Measure, budget: float
     ) -> Iterator[Job]:
         """For a suite that has its own type of case."""
-        for case in (case.capped(self.max_size) for case in listed):
-            yield Job(suite, device, case.name, partial(measure, device, case, budget))
+        capped = (case.capped(self.max_size) for case in listed)
+        for name, case in {case.name: case for case in capped}.items():
+            yield Job(suite, device, name, partial(measure, device, case, budget))
 
     def _along_edges(self, suite: str, device: Device, *rest: Any) -> Iterator[Job]:
         if device.peer("PyTorch"):

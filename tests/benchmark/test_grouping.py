@@ -17,8 +17,8 @@ def assert_each_case_has_a_row(device):
             assert [label.split()[0] for label in row.series] == (installed if case.peers else [])
 
 
-def test_each_case_has_a_row_with_every_installed_peer(cpu, one_round):
-    assert_each_case_has_a_row(cpu)
+def test_each_case_has_a_row_with_every_installed_peer(cpu_with_torch, one_round):
+    assert_each_case_has_a_row(cpu_with_torch)
 
 
 @pytest.mark.cuda
@@ -39,3 +39,10 @@ def test_a_wrong_result_is_not_timed(cpu, one_round, monkeypatch, case):
     monkeypatch.setattr("phi_lite.unique", wrong)
     with pytest.raises(WrongResultError):
         grouping.race(cpu, grouping.CASES["cpu"][case].capped(8), 0)
+
+
+@pytest.mark.parametrize("keys", [np.ones((2, 3), int), np.array([1, np.nan, np.nan])])
+def test_keys_that_are_left_twice_are_noticed(cpu, one_round, monkeypatch, keys):
+    monkeypatch.setattr("phi_lite.unique", lambda keys, **_: (keys, np.arange(len(keys))))
+    with pytest.raises(WrongResultError):
+        grouping.tenfold(cpu, grouping.Case("unique", "", lambda n: keys), 0)
