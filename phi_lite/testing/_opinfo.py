@@ -50,7 +50,8 @@ def load_opinfos() -> list[Any]:
     """Import PyTorch's OpInfos, which would freeze its flags and replace Hypothesis's settings."""
     settings = getattr(sys.modules.get("hypothesis"), "settings", None)
     profile = settings and settings.default
-    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+    with getattr(torch.backends, "__allow_nonbracketed_mutation")(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ImportWarning)  # about Hypothesis, which we do not use
         from torch.testing._internal.common_methods_invocations import op_db
     if settings:
         settings.register_profile("before_opinfos", profile)

@@ -104,7 +104,8 @@ def find_backend(spelling: str) -> Backend:
             raise BackendUnavailableError(f"The plugin {name!r} did not load. {plugin.reason}")
     raise InvalidArgumentError(
         f"There is no backend {spelling!r}.{did_you_mean(name, table.backends)} "
-        f"The backends are: {', '.join(sorted(table.backends))}."
+        f"The backends are: {', '.join(sorted(table.backends))}. For a plugin's, install it "
+        "with pip."
     )
 
 
