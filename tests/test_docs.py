@@ -36,6 +36,8 @@ def test_examples_run(code, needs, tmp_path):
     for module in needs - {"cuda"}:
         if importlib.util.find_spec(module) is None:
             pytest.skip(f"{module} is not installed")
+    if "torch_geometric" in needs:
+        importlib.import_module("support.graph_layers")  # which skips where it cannot be imported
     script = tmp_path / "example.py"
     script.write_text(code)
     run_python(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')", cwd=tmp_path)

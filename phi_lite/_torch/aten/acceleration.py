@@ -220,10 +220,11 @@ def _set_gates() -> None:
         connected_bridge().find_cpu_kernels()
     if sys.modules.get("phi_lite_registry._dispatch"):
         connected_bridge().use_pool(_counted_pool() if _running else None)
-    # One that was given `ops=` does not cover graph layers.
-    covering = [one for one in _running if one._covers_all]
-    verify = bool(any(one._verify for one in _running) or default_options()["verify"])
-    graph_layers.follow(graph_layers.Settings(covering[-1]._always, verify) if covering else None)
+    layer_settings = None
+    if covering := [one for one in _running if one._covers_all]:  # `ops=` leaves layers alone
+        verify = any(one._verify for one in _running) or default_options()["verify"]
+        layer_settings = graph_layers.Settings(covering[-1]._always, bool(verify))
+    graph_layers.follow(layer_settings)
 
 
 def _rules_for(operator: Operator, backend: str) -> Rules | None:
