@@ -246,7 +246,8 @@ class Dispatcher {
   }
 
   // Puts the attributes in the schema's order, converts the numbers, and runs the native check.
-  static bool check(const Arguments& arguments, const Decision& decision, Workspace& workspace) {
+  static PHI_INLINE bool check(const Arguments& arguments, const Decision& decision,
+                               Workspace& workspace) {
     workspace.reserve(arguments.input_count(), decision.attributes.size());
     PyObject** given = workspace.arguments.data() + arguments.positional_count;
     for (size_t i = 0; i < decision.attributes.size(); ++i) {

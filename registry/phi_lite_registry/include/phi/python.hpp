@@ -48,7 +48,7 @@ inline Ref checked(PyObject* object) {
 // daemon thread that asks for the GIL by unwinding it, which would run destructors without the GIL
 // or abort the process. Like 3.14, park the thread instead.
 template <class Body>
-__attribute__((noinline)) void park_if_ended(Body body) {
+__attribute__((noinline)) void park_if_ended(const Body& body) {
   struct Guard {
     bool returned = false;
     ~Guard() {
