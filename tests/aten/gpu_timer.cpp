@@ -1,6 +1,7 @@
 // Drives bridge/timing.hpp against a GPU that is only a clock. It is built as a stand-in for
 // libcuda.so.1, and `check` aborts on a wrong answer.
 #include <cassert>
+#include <future>
 
 #include "timing.hpp"
 
@@ -11,6 +12,7 @@ namespace {
 // In milliseconds: the work that has been queued, and the part of it that has run.
 double queued = 0, finished = 0;
 int capture_status = 0, capture_mode = 0, events = 0;
+bool reports_at_destroy = true;
 // The calls are on GPU 1. CUDA would make a context on GPU 0 if an event were used from there.
 c10::Device current(c10::kCUDA, 0);
 
@@ -41,6 +43,11 @@ struct Gpu final : c10::impl::DeviceGuardImplInterface {
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
     assert(current.index() == 1);
+    // With PyTorch's GPU trace on, this waits for the GIL, whose holder may be writing a report.
+    if (std::exchange(reports_at_destroy, false)) {
+      auto report = std::async(std::launch::async, GpuSample::collect);
+      assert(report.wait_for(std::chrono::seconds(20)) == std::future_status::ready);
+    }
     delete static_cast<double*>(event);
   }
 };

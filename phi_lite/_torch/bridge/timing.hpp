@@ -93,12 +93,17 @@ class GpuSample {
   // Adds the samples that have ended to their counters, and returns how many are left.
   static size_t collect() {
     if (owner_ != getpid()) return 0;  // A forked child may not touch its parent's events.
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    std::list<GpuSample> samples = std::exchange(*pending_, {});
+    lock.unlock();  // With PyTorch's GPU trace on, an event waits for the GIL.
     // In the default mode, a query would break a capture that is under way on any other stream.
     int mode = kRelaxedCapture;
-    if (pending_->empty() || driver().exchange_capture_mode(&mode)) return pending_->size();
-    while (!pending_->empty() && pending_->front().add_if_ended()) pending_->pop_front();
-    driver().exchange_capture_mode(&mode);
+    if (!samples.empty() && !driver().exchange_capture_mode(&mode)) {
+      while (!samples.empty() && samples.front().add_if_ended()) samples.pop_front();
+      driver().exchange_capture_mode(&mode);
+    }
+    lock.lock();
+    pending_->splice(pending_->begin(), samples);
     return pending_->size();
   }
 
