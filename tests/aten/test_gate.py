@@ -11,6 +11,7 @@ import pytest
 import torch
 from support.aten_differences import assert_indistinguishable, never_called
 from support.processes import run_python
+from torch.utils._pytree import tree_leaves
 
 import phi_lite as phi
 from phi_lite._torch.aten import serving, translations
@@ -92,7 +93,8 @@ def test_repeated_calls_leak_no_python_object(device):
 
     with phi.accelerate(always=True):
         before = blocks_after(50)
-        assert blocks_after(500) - before < 100
+        # A leak adds a block or more in each round. Caches add fewer, and then stop growing.
+        assert blocks_after(500) - before < 300
 
 
 @pytest.mark.cuda
@@ -138,13 +140,45 @@ def test_lazy_tensors_are_read_and_written_as_pytorch_does(device):
     assert_indistinguishable([(make, call) for make in makers for call in calls_on(make)])
 
 
-def test_a_tensor_whose_storage_was_shrunk_is_not_read(sandbox):
-    x, mask = torch.ones(1000), torch.ones(1000, dtype=torch.bool)
-    translation = translations.Translation(operator_named("aten::index.Tensor"))
-    for size in 8, 0:
-        x.untyped_storage().resize_(size)
-        with pytest.raises(translations.DeclinedError):
-            translation(None, x, [mask])
+@pytest.mark.parametrize("size", [8, 0])
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [
+        ("index.Tensor", lambda x, ids, other: (x, [ids])),
+        ("index.Tensor", lambda x, ids, other: (x.view(10, 100), [ids, other])),
+        (
+            "_index_put_impl_",
+            lambda x, ids, other: (x.view(10, 100), [ids, other], x + 1, True, False),
+        ),
+        ("index_select", lambda x, ids, other: (x, 0, ids)),
+        ("embedding_dense_backward", lambda x, ids, other: (x[:, None], ids, 5, 1, False)),
+        ("_unique2", lambda x, ids, other: (ids, True, True, True)),
+    ],
+)
+def test_a_tensor_whose_storage_was_shrunk_is_not_read(sandbox, op, arguments, size):
+    """Some of PyTorch's ops crash on one, so a translation may not pass it to them either."""
+    translation = translations.Translation(operator_named(f"aten::{op}"))
+
+    def fresh():
+        return arguments(torch.ones(1000), torch.arange(1000) % 5, torch.arange(1000) % 3)
+
+    translation(None, *fresh())
+    for position in range(len(tree_leaves(fresh()))):
+        given = fresh()
+        if isinstance(tensor := tree_leaves(given)[position], torch.Tensor):
+            tensor.untyped_storage().resize_(size)
+            with pytest.raises(translations.DeclinedError):
+                translation(None, *given)
+
+
+def test_the_gradient_of_an_embedding_skips_bad_ids_with_any_kernel(sandbox, device):
+    """A check of the ids would wait for a GPU, and break the capture of a CUDA graph."""
+    ids = torch.tensor([1, -1, 1, 3, 0], device=device)
+    gradient = torch.arange(5.0, device=device)[:, None]
+    with phi.accelerate(always=True) as run, phi.options(variant="native"):  # runs in Python
+        found = torch.ops.aten.embedding_dense_backward(gradient, ids, 3, -1, False)
+    assert found.tolist() == [[4], [2], [0]]
+    assert run.counts["aten::embedding_dense_backward"] == {"taken": 1, "declined": 0}
 
 
 def test_a_plugins_kernel_and_the_options_keep_their_say(sandbox):

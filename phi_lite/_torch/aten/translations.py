@@ -143,6 +143,8 @@ def run_op(
     x = inputs[0]
     if x.is_cuda and is_checked:
         _assert_in_range(x, inputs[1], attrs, refuses_negative)
+    elif refuses_negative and not is_checked:  # "fill" would wrap these, and they are to be skipped
+        inputs[1] = inputs[1].masked_fill(inputs[1] < 0, x.shape[0])
     elif refuses_negative and inputs[1].cpu().min() < 0:
         raise OutOfRangeError("PyTorch raises the error for a negative index.")
     inputs = [one if one.device == x.device else one.item() for one in inputs]

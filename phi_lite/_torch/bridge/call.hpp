@@ -138,6 +138,27 @@ enum class IndexRule { kNoIndex, kWraps, kNotNegative, kUnchecked, kSkipsBad };
 // The results of such an op, in its order. The unused ones are undefined.
 using Results = std::array<Tensor, 4>;
 
+// Calls `visit(tensor)` for each tensor among some arguments, those in lists included.
+template <class Visit>
+void for_tensors(c10::ArrayRef<c10::IValue> values, Visit& visit) {
+  for (const c10::IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
+    if (value.isList()) for_tensors(value.toListRef(), visit);
+  }
+}
+
+// Zero tensors, and tensors whose storage was freed or shrunk, have a shape and no memory for it.
+inline void require_memory(const Tensor& tensor) {
+  if (!tensor.has_storage()) throw Declined{kUnusual};
+  if (tensor.numel() == 0) return;
+  double end = tensor.storage_offset() + 1;
+  for (int axis = 0; axis < tensor.dim(); ++axis) {
+    end += (tensor.sizes()[axis] - 1.0) * tensor.strides()[axis];
+  }
+  const c10::Storage& storage = tensor.storage();
+  if (!storage.data() || end * tensor.itemsize() > storage.nbytes()) throw Declined{kUnusual};
+}
+
 class Call {
  public:
   // `arguments` follow the op's schema. `out` is what the op writes to, if anything.
@@ -158,7 +179,9 @@ class Call {
                                                : action.on_many_threads[rows];
     size = {&action, rows, extent.elements,
             power != kNever && extent.elements >= double(int64_t{1} << power)};
-    return is_wanted();
+    if (!is_wanted()) return false;
+    for_tensors(arguments, require_memory);
+    return true;
   }
 
   // Runs a phi-lite op, and returns its results. The first is `into` if it fits there.

@@ -73,15 +73,6 @@ py::object to_python(const c10::Argument& argument, const IValue& value) {
   return torch::jit::toPyObject(value);
 }
 
-// Calls `visit(tensor)` for each tensor among some arguments, those in lists included.
-template <class Visit>
-void for_tensors(c10::ArrayRef<IValue> values, Visit& visit) {
-  for (const IValue& value : values) {
-    if (value.isTensor() && value.toTensor().defined()) visit(value.toTensor());
-    if (value.isList()) for_tensors(value.toListRef(), visit);
-  }
-}
-
 // Returns the address of `count` items in a row of _torch/tally.py. The row is never released,
 // since other threads may count while Python exits.
 template <class Item>

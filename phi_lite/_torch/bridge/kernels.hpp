@@ -88,12 +88,8 @@ inline DType dtype_of(at::ScalarType type) {
 
 // Throws Declined for a tensor that a kernel cannot take as it is.
 inline Operand operand_of(const Tensor& tensor, bool is_written) {
-  // Zero tensors, and tensors whose storage was freed or shrunk, have a shape and no memory for it.
   const bool is_empty = tensor.numel() == 0;
-  const bool is_plain = tensor.has_storage() && !tensor.is_conj() && !tensor.is_neg();
-  if (!is_plain || tensor.dim() > kMaxRank || !(is_empty || tensor.storage().data())) {
-    throw Declined{kUnusual};
-  }
+  if (tensor.is_conj() || tensor.is_neg() || tensor.dim() > kMaxRank) throw Declined{kUnusual};
   Operand operand;
   operand.device = tensor.is_cpu() ? kHost : tensor.device().index();
   operand.is_number = false;
@@ -103,16 +99,11 @@ inline Operand operand_of(const Tensor& tensor, bool is_written) {
                                   : tensor.const_data_ptr();
   View& view = operand.view = View(static_cast<const char*>(data), dtype_of(tensor.scalar_type()));
   const int size = view.dtype.size;
-  double last = tensor.storage_offset();
   for (int axis = 0; axis < tensor.dim(); ++axis) {
     const int64_t count = tensor.sizes()[axis], stride = tensor.strides()[axis];
-    last += (count - 1.0) * stride;
     view.add_axis(count, count > 1 ? uint64_t(stride) * size : size);
   }
-  const bool is_held = is_empty || (last + 1) * size <= tensor.storage().nbytes();
-  if (!is_held || tensor.numel() >> 56 || reinterpret_cast<uintptr_t>(data) % size) {
-    throw Declined{kUnusual};
-  }
+  if (tensor.numel() >> 56 || reinterpret_cast<uintptr_t>(data) % size) throw Declined{kUnusual};
   if (is_written && !has_nested_axes(view)) throw Declined{kOverlapping};
   return operand;
 }

@@ -269,7 +269,7 @@ bool is_mostly(const Tensor& ids, int64_t value) {
   const Tensor flat = ids.contiguous();
   const void* data = flat.const_data_ptr();
   int64_t seen = 0, found = 0;
-  for (int64_t at = 0; data && at < flat.numel(); at += flat.numel() / 64 | 1, ++seen) {
+  for (int64_t at = 0; at < flat.numel(); at += flat.numel() / 64 | 1, ++seen) {
     found += value == (flat.itemsize() == 4 ? static_cast<const int32_t*>(data)[at]
                                             : static_cast<const int64_t*>(data)[at]);
   }
