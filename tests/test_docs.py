@@ -1,6 +1,7 @@
 """The examples in the docs run, and the generated tables are current."""
 
 import importlib.util
+import os
 import re
 from pathlib import Path
 
@@ -61,6 +62,7 @@ def test_generated_pages_are_current():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif("TEST_WITHOUT_EXTENSIONS" in os.environ, reason="it lists native kernels")
 def test_the_readme_shows_what_list_prints(capsys):
     command, *shown = re.search(r"\$ phi-lite (list.*?)```", README, re.DOTALL)[1].splitlines()
     assert main(command.split()) == 0

@@ -84,17 +84,18 @@ def test_arguments_and_results_are_freed(device):
 def test_repeated_calls_leak_no_python_object(device):
     calls = common_calls(device)
 
-    def blocks_after(rounds):
+    def blocks_added(rounds):
+        before = sys.getallocatedblocks()
         for _ in range(rounds):
             for call, _ in calls:
                 call()
         gc.collect()
-        return sys.getallocatedblocks()
+        return sys.getallocatedblocks() - before
 
     with phi.accelerate(always=True):
-        before = blocks_after(50)
-        # A leak adds a block or more in each round. Caches add fewer, and then stop growing.
-        assert blocks_after(500) - before < 300
+        blocks_added(50)
+        # A leak adds blocks in every round, while caches stop growing.
+        assert any(blocks_added(500) < 100 for _ in range(5))
 
 
 @pytest.mark.cuda

@@ -276,11 +276,11 @@ def test_a_count_that_is_trusted_while_the_mask_changes(sandbox):
     @plant_on_cpu
     def _(right, x, mask):
         before = right()
-        for _ in range(50 if mask.size > 1_000_000 else 0):
+        # The race has an x of ones. On a busy machine its other thread may run only after a wait.
+        for _ in range(500 if mask.size > 1_000_000 and (x == 1).all() else 0):
             if len(now := right()) != len(before):
                 return np.zeros(len(now) + 1, "int8")  # as if never written
-            if 0 < len(now) < mask.size:
-                break
+            time.sleep(0.001)
         return before
 
     failures = check("cpu", op="masked_select", dtype="int8").results[0].failures

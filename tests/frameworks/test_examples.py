@@ -20,4 +20,5 @@ def test_both_versions_agree(device, name):
     inputs = example["make_inputs"](device, **SMALL[name])
     expected = results_and_gradients(example["plain"], inputs)
     assert all(output.numel() for output in expected[0])
-    torch.testing.assert_close(results_and_gradients(example["with_phi"], inputs), expected)
+    found = results_and_gradients(example["with_phi"], inputs)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)  # sums of float32

@@ -90,6 +90,8 @@ def conv_with_inputs(name, device):
     if (name, device) == ("MeshCNNConv", "cuda"):
         pytest.skip("MeshCNNConv makes its messages on the CPU, and fails on a GPU by itself")
     x, edges = graph(device)
+    if name == "MeshCNNConv":  # its messages are float32, whatever its input is
+        x = x.detach().float().requires_grad_()
     constructor, names = _SPECIAL.get(name, (lambda: _IN_OUT, "x edges"))
     try:
         layer = getattr(gnn.conv, name)(*constructor()).to(device, x.dtype)
