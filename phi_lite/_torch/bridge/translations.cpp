@@ -376,13 +376,12 @@ bool is_usual_dtype(at::ScalarType type) {
 
 // PyTorch has rules and messages of its own for every kind of overlap.
 bool overlaps_out(const Call& call, const c10::IValue& argument) {
-  if (argument.isList()) {
-    const auto items = argument.toListRef();
-    return std::any_of(items.begin(), items.end(), [&](auto& x) { return overlaps_out(call, x); });
-  }
-  if (!argument.isTensor() || &argument.toTensor() == call.out) return false;
-  const Tensor& other = argument.toTensor();
-  return other.defined() && other.has_storage() && other.is_alias_of(*call.out);
+  bool overlaps = false;
+  auto look_at = [&](const Tensor& other) {
+    overlaps |= &other != call.out && other.has_storage() && other.is_alias_of(*call.out);
+  };
+  for_tensors(c10::ArrayRef<c10::IValue>(&argument, 1), look_at);
+  return overlaps;
 }
 
 // Gives an `out` the result, which the kernel could not write there itself.
