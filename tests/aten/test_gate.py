@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import os
 import subprocess
 import sys
 import weakref
@@ -94,8 +95,9 @@ def test_repeated_calls_leak_no_python_object(device):
 
     with phi.accelerate(always=True):
         blocks_added(50)
-        # A leak adds blocks in every round, while caches stop growing.
-        assert any(blocks_added(500) < 100 for _ in range(5))
+        if os.environ.get("TEST_WITHOUT_EXTENSIONS"):
+            blocks_added(2000)  # on the Python path, caches take longer to fill
+        assert blocks_added(500) < 100
 
 
 @pytest.mark.cuda
@@ -145,6 +147,7 @@ def test_lazy_tensors_are_read_and_written_as_pytorch_does(device):
 @pytest.mark.parametrize(
     ("op", "arguments"),
     [
+        ("index.Tensor", lambda x, ids, other: (x, [ids > 0])),
         ("index.Tensor", lambda x, ids, other: (x, [ids])),
         ("index.Tensor", lambda x, ids, other: (x.view(10, 100), [ids, other])),
         (

@@ -1,3 +1,4 @@
+import os
 import runpy
 from pathlib import Path
 
@@ -21,4 +22,6 @@ def test_both_versions_agree(device, name):
     expected = results_and_gradients(example["plain"], inputs)
     assert all(output.numel() for output in expected[0])
     found = results_and_gradients(example["with_phi"], inputs)
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)  # sums of float32
+    # The NumPy kernels round their sums differently from PyTorch.
+    slack = {"rtol": 1e-4, "atol": 1e-5} if os.environ.get("TEST_WITHOUT_EXTENSIONS") else {}
+    torch.testing.assert_close(found, expected, **slack)

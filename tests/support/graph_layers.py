@@ -1,6 +1,7 @@
 """Each conv class of torch_geometric with a small input, and a comparison with `accelerate` off."""
 
 import copy
+import os
 from collections import Counter
 
 import pytest
@@ -90,7 +91,8 @@ def conv_with_inputs(name, device):
     if (name, device) == ("MeshCNNConv", "cuda"):
         pytest.skip("MeshCNNConv makes its messages on the CPU, and fails on a GPU by itself")
     x, edges = graph(device)
-    if name == "MeshCNNConv":  # its messages are float32, whatever its input is
+    if name == "MeshCNNConv" and os.environ.get("TEST_WITHOUT_EXTENSIONS"):
+        # Its messages are always float32, and the NumPy kernels round their sums differently.
         x = x.detach().float().requires_grad_()
     constructor, names = _SPECIAL.get(name, (lambda: _IN_OUT, "x edges"))
     try:
