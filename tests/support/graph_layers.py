@@ -16,6 +16,7 @@ gnn = pytest.importorskip("torch_geometric.nn", reason="needs torch_geometric")
 
 NODES, EDGES, WIDTH = 11, 40, 4
 FUSED = tally.TAKEN
+ATTENTION = ["GATConv", "GATv2Conv", "TransformerConv"]
 
 
 def graph(device="cpu", dtype=torch.float64, targets=NODES):
@@ -23,6 +24,19 @@ def graph(device="cpu", dtype=torch.float64, targets=NODES):
     torch.manual_seed(0)
     edges = torch.stack([torch.randint(count - 1, (EDGES,)) for count in (NODES, targets)])
     return torch.randn(NODES, WIDTH, dtype=dtype).to(device).requires_grad_(), edges.to(device)
+
+
+def make(name, device="cpu", dtype=torch.float64, **options):
+    torch.manual_seed(2)
+    heads = {"heads": 2} if name in ATTENTION else {}
+    return getattr(gnn, name)(WIDTH, 6, **heads, **options).to(device, dtype)
+
+
+def doubled(method):
+    def replacement(*args, **kwargs):
+        return 2 * method(*args, **kwargs)
+
+    return replacement
 
 
 def linear(inputs=WIDTH, outputs=WIDTH):
