@@ -98,7 +98,8 @@ def put_rows(x: Array, rows: Array, first: int, last: int, values: Array) -> Non
     if values.size:
         view, key = rows_of(bits(x), rows, first, last)
         before = [size for size in x.shape[:first] if size != 1]
-        # NumPy copies `values` first if they may overlap `x`.
+        if np.may_share_memory(values, x):  # NumPy 2.0.0 would read what it has just written
+            values = values.copy()
         view[key] = bits(values).reshape(*before, len(rows), *view.shape[len(key) :])
 
 
