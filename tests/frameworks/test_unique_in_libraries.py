@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.arrays import numpy_unique
 
 import phi_lite as phi
 
@@ -16,7 +17,7 @@ ALL = {"return_index": True, "return_inverse": True, "return_counts": True}
 def test_results_are_of_the_callers_library(library, maker, axis):
     x = getattr(pytest.importorskip(library, reason=f"needs {library}"), maker)(KEYS)
     found = phi.unique(x, axis=axis), *phi.unique(x, axis=axis, **ALL)
-    expected = np.unique(KEYS, axis=axis), *np.unique(KEYS, axis=axis, **ALL)
+    expected = np.unique(KEYS, axis=axis), *numpy_unique(KEYS, axis)
     assert {type(one) for one in found} == {type(x)}
     assert [one.tolist() for one in found] == [one.tolist() for one in expected]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.arrays import COMPLEXES, layouts, random_bits, seeds, shapes
+from support.arrays import COMPLEXES, layouts, numpy_unique, random_bits, seeds, shapes
 from support.targets import assert_same
 
 import phi_lite as phi
@@ -61,7 +61,7 @@ def keys_of(kind, rng, n):
 def test_many_keys_agree_with_numpy(target, kind):
     x = keys_of(kind, np.random.default_rng(0), 100_000)
     axis = 0 if x.ndim > 1 else None
-    assert_same(target.run("unique", x, axis=axis, **ALL), np.unique(x, axis=axis, **ALL))
+    assert_same(target.run("unique", x, axis=axis, **ALL), numpy_unique(x, axis))
 
 
 def test_bad_arguments(target):
@@ -94,7 +94,7 @@ def test_times_and_strings_agree_with_numpy(pool, shape):
     assert_same(phi.run("unique", x), np.unique(native, **ALL)[0])
     if shape:  # NumPy's own rows would keep NaT apart
         values, codes = np.unique(native, return_inverse=True)
-        rows, *others = np.unique(codes, axis=0, **ALL)
+        rows, *others = numpy_unique(codes, 0)
         assert_same(phi.unique(x, axis=0, **ALL), (values[rows], *others))
 
 

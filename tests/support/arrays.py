@@ -57,3 +57,9 @@ def sometimes_broadcast(rng, array):
         return array
     axis = rng.integers(array.ndim)
     return np.broadcast_to(array.take([0], axis), array.shape)
+
+
+def numpy_unique(x, axis):
+    """All four results of `np.unique`. Along an axis, NumPy 2.0.0 alone gives no flat inverse."""
+    values, index, inverse, counts = np.unique(x, True, True, True, axis)
+    return values, index, inverse if axis is None else inverse.ravel(), counts
