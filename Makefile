@@ -22,10 +22,10 @@ test: $(PACKAGE) $(VENV)/.group-test
 test-newest: $(VENV)/.group-uv
 	PATH="$(abspath $(BIN)):$$PATH" tools/test_newest.sh $(PARALLEL)
 
-test-full: everything test
+test-full: everything test $(VENV)/.group-uv
 	$(BIN)/pytest -m slow
 	TEST_WITHOUT_EXTENSIONS=1 $(BIN)/pytest
-	PATH="$(abspath $(BIN)):$$PATH" tools/test_oldest.sh
+	PATH="$(abspath $(BIN)):$$PATH" tools/test_oldest.sh $(PARALLEL)
 	PATH="$(abspath $(BIN)):$$PATH" tools/sanitize.sh
 	PATH="$(abspath $(BIN)):$$PATH" tools/test_aarch64.sh
 
