@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from phi_lite_registry.dispatch.inputs.float8 import float8_call
 from phi_lite_registry.dispatch.inputs.operands import unwrap
-from phi_lite_registry.dispatch.inputs.raw_dtypes import float8_call
 from phi_lite_registry.dispatch.inputs.writes import OUT
 from phi_lite_registry.dispatch.resolution import resolve, schema_of
 from phi_lite_registry.dispatch.run import run

@@ -11,7 +11,7 @@ from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 
-from phi_lite_registry.dispatch.inputs.raw_dtypes import float8_call
+from phi_lite_registry.dispatch.inputs.float8 import float8_call
 from phi_lite_registry.dispatch.resolution import schema_of
 from phi_lite_registry.dispatch.run import run, unseen_runner
 from phi_lite_registry.model.errors import InvalidArgumentError

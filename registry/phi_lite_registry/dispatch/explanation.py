@@ -22,8 +22,9 @@ from . import selection
 from .inputs import conversion
 from .inputs.call import require_op
 from .inputs.containers import coordinates_in, flatten, items_of, spread
+from .inputs.float8 import float8_call
 from .inputs.operands import adapter_of, unwrap, with_plain_arrays
-from .inputs.raw_dtypes import float8_call, raw_host_call
+from .inputs.raw_dtypes import raw_host_call
 from .resolution import bind, has_container, resolve, schema_of
 
 

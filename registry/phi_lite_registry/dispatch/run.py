@@ -21,6 +21,7 @@ from ..plugin.adapter import Adapter
 from ..trace import tracing
 from .decision import decide, find_reader
 from .inputs.containers import coordinates_in, flatten, run_on_container
+from .inputs.float8 import float8_call
 from .inputs.operands import (
     adapter_of,
     first_of,
@@ -30,7 +31,7 @@ from .inputs.operands import (
     unwrap,
     with_plain_arrays,
 )
-from .inputs.raw_dtypes import float8_call, is_costly_to_convert, raw_host_call
+from .inputs.raw_dtypes import is_costly_to_convert, raw_host_call
 from .inputs.writes import OUT, require_arrays
 from .resolution import MeasuringRoute, bind, has_container, resolve, schema_of
 
