@@ -51,6 +51,8 @@ class Run:
         if self.contender == "torch.compile":
             self.step = torch.compile(self.step)
             self.stack.callback(torch.compiler.reset)
+            for _ in range(2):  # it compiles again when gradients exist, or when a size changes
+                self.step()
         elif self.contender == "tuned":
             import phi_lite as phi
 
