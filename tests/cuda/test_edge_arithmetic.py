@@ -101,3 +101,13 @@ def test_products_keep_subnormals(dtype):
     total = repeatable("gather_reduce", tiny, index, index, np.full(3, 2, dtype), size=1)
     product = repeatable("gather_dot", tiny, index, np.full((1, 3), 2, dtype), index)
     assert total.view(bits).ravel().tolist() == product.view(bits).tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize(
+    "terms", [(-0.75 * 2.0**-126, 1.5 * 2.0**-126), (-1.5 * 2.0**104, np.finfo("float32").max)]
+)
+def test_a_long_dot_product_is_right_at_both_ends_of_float32(terms):
+    a, index = np.zeros((1, 3 * 4096), "float32"), np.zeros(1, "int64")
+    a[0, [0, 4096]] = terms
+    product = repeatable("gather_dot", a, index, np.ones_like(a), index)
+    np.testing.assert_allclose(product, a.sum(1, "float64"), rtol=1e-6)

@@ -75,7 +75,8 @@ PHI_INLINE void gather_dot(const GatherDotArguments<PHI_LAYOUT>& a) {
       for (int r = 0; r < kAtOnce; ++r) {
         // The next chain starts from what this addition rounds away, unless that is NaN or inf.
         const Real total = exact_add(totals[r], sums[r]);
-        sums[r] = total - total == 0 ? sums[r] - (total - totals[r]) : 0;
+        const Real lost = exact_fma(Real(-1), exact_fma(Real(-1), totals[r], total), sums[r]);
+        sums[r] = lost - lost == 0 ? lost : 0;
         totals[r] = total;
       }
     }
