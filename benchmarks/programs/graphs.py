@@ -11,7 +11,7 @@ from torch_geometric.loader import DataLoader
 from torch_geometric.nn.pool.consecutive import consecutive_cluster
 
 from . import Step
-from .training import training
+from .training import RATE, training
 
 
 def _skewed_edges(nodes: int, count: int) -> torch.Tensor:
@@ -152,7 +152,7 @@ def pyg_molecules_gine(device: str, shrink: int) -> Step:
     """Training of GINE on 4 batches of 128 molecules of 12 to 40 atoms, collated in the step."""
     loader = DataLoader([_molecule() for _ in range(512 // shrink)], batch_size=128)
     model = _Gine().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.0)
+    optimizer = torch.optim.Adam(model.parameters(), lr=RATE)
 
     def step() -> float:
         total = 0.0

@@ -9,9 +9,13 @@ import torch
 from . import Step
 
 
+#: The optimizer does all its work, and every step has the same checksum. A compiled Adam would
+#: divide by a rate of 0.
+RATE = 1e-12
+
+
 def training(model: torch.nn.Module, compute_loss: Callable[[], torch.Tensor]) -> Step:
-    # With a rate of 0 the optimizer does all its work, and every step has the same checksum.
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.0)
+    optimizer = torch.optim.Adam(model.parameters(), lr=RATE)
 
     def step() -> float:
         optimizer.zero_grad()
