@@ -215,7 +215,8 @@ def test_the_command_writes_a_file_that_a_later_run_goes_by(tmp_path, monkeypatc
     program = "import os, torch; os.chdir('/'); print(len(torch.ones(2**12).nonzero()))"
     (tmp_path / "job.py").write_text(program)
     report = accelerate("--tune", "tuning.json")
-    assert "aten::nonzero on cpu, float32[4096] (find elements)\n  native" in report
+    race = report.partition("aten::nonzero on cpu, float32[4096] (find elements)\n")[2]
+    assert {line.split()[0] for line in race.splitlines()[:2]} == {"native", "reference"}
     assert "tuning.json: 1 new" in report
 
     path = tmp_path / "tuning.json"
