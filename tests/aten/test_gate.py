@@ -317,6 +317,18 @@ def test_a_plugins_small_calls_never_reach_python(sandbox, monkeypatch):
     assert phi.run("aten::neg", torch.ones(3)).tolist() == [-1] * 3
 
 
+def test_a_common_call_is_declined_without_boxing(device):
+    """The bridge would quietly box every call on a PyTorch that renamed two private members."""
+    x, ids = torch.arange(4.0, device=device), torch.tensor([3, 1], device=device)
+    with phi.accelerate() as run:
+        assert x.index_select(0, ids).tolist() == [3, 1]
+        entries = torch._C._dispatch_dump("aten::index_select").splitlines()
+    (ours,) = (line for line in entries if line.startswith(f"{device.upper()}: registered by phi"))
+    assert "unboxed" in ours
+    assert run.counts["aten::index_select"] == {"taken": 0, "declined": 1}
+    assert x._use_count() == ids._use_count() == 1
+
+
 def test_interrupts_leave_no_op_unserved():
     code = """
         import random, signal, torch, phi_lite as phi

@@ -29,7 +29,10 @@ CACHE_VARIABLE = "PHI_LITE_CACHE_DIR"
 _SOURCES = Path(__file__).parent
 _HEADERS = Path(phi_lite_registry.__file__).with_name("include")
 #: The first call waits for the build, and the kernels are not in it, so -O1 is enough.
-_FLAGS = "-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-w"
+_FLAGS = (
+    *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-w"),
+    "-fno-access-control",  # for unboxed.hpp
+)
 _LIBRARIES = "c10", "torch_cpu", "torch_python"
 _CURE = (
     "It needs a C++20 compiler, such as g++ 11 or later, and Python's headers: install them, or "

@@ -11,6 +11,7 @@
 #include "allocator.hpp"
 #include "kernels.hpp"
 #include "timing.hpp"
+#include "unboxed.hpp"
 
 namespace phi::bridge {
 namespace {
@@ -196,7 +197,7 @@ class Gate {
     } silent;
     const c10::WarningUtils::WarningHandlerGuard guard(&silent);
     registration_ = c10::Dispatcher::singleton().registerImpl(
-        op_.handle.operator_name(), key_, entry_for(key_), std::nullopt, nullptr, kLabel);
+        op_.handle.operator_name(), key_, entry(), std::nullopt, nullptr, kLabel);
   }
 
   void close() {
@@ -226,16 +227,40 @@ class Gate {
     while (gate->key_ != kKey || gate->op_.handle != op) gate = gate->next_;
     const auto leave_to_pytorch = [&] { gate->replaced_.load()->callBoxed(op, keys, stack); };
     if (gate->is_closed() || Bypass::covers(op)) return leave_to_pytorch();
-    if constexpr (kKey == DispatchKey::CPU) {
-      CpuTimer timer(gate->times_);
-      if (!(timer.was_taken = gate->serve(*stack))) leave_to_pytorch();
-    } else if constexpr (kKey == DispatchKey::CUDA) {
-      GpuTimer timer = gate->gpu_timer(*stack);
+    if constexpr (kKey == DispatchKey::CPU || kKey == DispatchKey::CUDA) {
+      auto timer = gate->timer<kKey>(gate->arguments_on(*stack));
       if (!(timer.was_taken = gate->serve(*stack))) leave_to_pytorch();
     } else if (!gate->serve(*stack)) {  // What it serves is timed by the gate below autograd.
       leave_to_pytorch();
     }
   }
+
+  // The entry of one of the UnboxedOps. A call that it cannot decline at once goes on to `enter`.
+  template <class Op, DispatchKey kKey, class Schema = typename Op::schema>
+  struct Unboxed;
+
+  template <class Op, DispatchKey kKey, class Result, class... Arguments>
+  struct Unboxed<Op, kKey, Result(Arguments...)> {
+    static Result enter(c10::DispatchKeySet keys, Arguments... arguments) {
+      Gate& self = *gate;
+      const c10::OperatorHandle& op = self.op_.handle;
+      if (const c10::KernelFunction* replaced = kernel_in(*self.replaced_.load())) {
+        if (self.is_closed() || Bypass::covers(op)) {
+          return replaced->call<Result, Arguments...>(op, keys, arguments...);
+        }
+        const BorrowedArguments<sizeof...(Arguments)> borrowed(arguments...);
+        if (self.declines_at_once(borrowed)) {
+          const auto timer = self.timer<kKey>(borrowed);
+          return replaced->call<Result, Arguments...>(op, keys, arguments...);
+        }
+      }
+      const auto boxed = c10::BoxedKernel::makeFromFunction<Gate::enter<kKey>>();
+      return c10::impl::BoxedKernelWrapper<Result(Arguments...)>::call(boxed, op, keys,
+                                                                       arguments...);
+    }
+
+    static inline std::atomic<Gate*> gate;
+  };
 
   bool is_closed() const { return !translates_ && python_from_ == INFINITY; }
 
@@ -243,24 +268,48 @@ class Gate {
     return torch::jit::last(stack, op_.handle.schema().arguments().size());
   }
 
-  GpuTimer gpu_timer(const c10::Stack& stack) {
+  template <DispatchKey kKey>
+  auto timer(c10::ArrayRef<IValue> arguments) {
+    if constexpr (kKey == DispatchKey::CPU) {
+      return CpuTimer(times_);
+    } else {
+      return gpu_timer(arguments);
+    }
+  }
+
+  GpuTimer gpu_timer(c10::ArrayRef<IValue> arguments) {
     c10::Device device = at::kCUDA;  // The current one, for an op that takes no tensor.
     unsigned size_class = 0;
     auto look_at = [&](const Tensor& tensor) {
       if (tensor.is_cuda()) device = tensor.device();
       size_class += std::bit_width(uint64_t(tensor.numel()));
     };
-    for_tensors(arguments_on(stack), look_at);
+    for_tensors(arguments, look_at);
     return {times_, sampler_, device, size_class};
   }
 
-  static c10::KernelFunction entry_for(DispatchKey key) {
+  c10::KernelFunction entry() {
     using Function = c10::KernelFunction;
-    return key == DispatchKey::CPU    ? Function::makeFromBoxedFunction<enter<DispatchKey::CPU>>()
-           : key == DispatchKey::CUDA ? Function::makeFromBoxedFunction<enter<DispatchKey::CUDA>>()
-           : key == DispatchKey::AutogradCPU
+    return key_ == DispatchKey::CPU    ? backend_entry<DispatchKey::CPU>(UnboxedOps())
+           : key_ == DispatchKey::CUDA ? backend_entry<DispatchKey::CUDA>(UnboxedOps())
+           : key_ == DispatchKey::AutogradCPU
                ? Function::makeFromBoxedFunction<enter<DispatchKey::AutogradCPU>>()
                : Function::makeFromBoxedFunction<enter<DispatchKey::AutogradCUDA>>();
+  }
+
+  template <DispatchKey kKey, class... Ops>
+  c10::KernelFunction backend_entry(std::tuple<Ops...>) {
+    auto entry = c10::KernelFunction::makeFromBoxedFunction<enter<kKey>>();
+    if constexpr (Unboxable<c10::SafeKernelFunction>) {
+      const auto consider = [&]<class Op>(Op) {
+        if (op_.handle.operator_name() != c10::OperatorName(Op::name, Op::overload_name)) return;
+        using Entry = Unboxed<Op, kKey>;
+        Entry::gate = this;
+        entry = c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(Entry::enter));
+      };
+      (consider(Ops()), ...);
+    }
+    return entry;
   }
 
   // Returns the line of the dispatch table that says which kernel is in front for this key.
@@ -274,6 +323,21 @@ class Gate {
     counts_[outcome].add(1);
     return outcome == kTaken;
   }
+
+  // Returns whether the call is PyTorch's by its shapes and dtypes alone, and if so counts it.
+  bool declines_at_once(c10::ArrayRef<IValue> arguments) {
+    if (!translates_ || python_from_ < INFINITY) return false;
+    struct Question final : RunningCall {
+      using RunningCall::RunningCall;
+      bool is_wanted() override { return false; }
+    } call(arguments, op_.out_among(arguments));
+    const Outcome outcome = translate(op_.translation, call);
+    if (call.size.action && (is_large(call.size) || is_tuned(call.size))) return false;
+    return !count(outcome);
+  }
+
+  bool is_large(const Size& size) const { return size.reaches_threshold || at_any_size_; }
+  bool is_tuned(const Size& size) const { return tuned_buckets_ >> bucket_of(size.elements) & 1; }
 
   // Returns false, and leaves the stack as it was, if the call is PyTorch's.
   bool serve(c10::Stack& stack) {
@@ -294,9 +358,8 @@ class Gate {
     struct FromGate final : RunningCall {
       using RunningCall::RunningCall;
       bool is_wanted() override {
-        const bool is_large = size.reaches_threshold || gate->at_any_size_;
-        needs_python = gate->tuned_buckets_ >> bucket_of(size.elements) & 1 ||
-                       (is_large && (gate->wraps_ || is_in_a_scope()));
+        const bool is_large = gate->is_large(size);
+        needs_python = gate->is_tuned(size) || (is_large && (gate->wraps_ || is_in_a_scope()));
         return is_large && !needs_python;
       }
       const Gate* gate;

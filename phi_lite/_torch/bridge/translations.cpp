@@ -252,13 +252,14 @@ Outcome write_slices(Call& call) {
   Line line;
   if (const Outcome reason = line.read(call, true)) return reason;
   const bool is_number = !call.arguments[3].isTensor();
-  Tensor values = is_number ? Tensor() : call.tensor(3);
+  Tensor number;
+  const Tensor& values = is_number ? number : call.tensor(3);
   if (!is_number) {
     PHI_DECLINE_UNLESS(values.dtype() == x.dtype(), kUnusualDtype);
     PHI_DECLINE_UNLESS(values.sizes() == line.index->sizes(), kUnusual);
   }
   PHI_DECLINE_UNLESS(call.proceeds(is_number ? kFill : kPut, line.extent, values), kTooSmall);
-  if (is_number) values = element_like(x, call.arguments[3].toScalar());
+  if (is_number) number = element_like(x, call.arguments[3].toScalar());
   call.result = scatter(call, x, line.axis, line.ids().unsqueeze(1), values, "set",
                         IndexRule::kNotNegative, call.target());
   return kTaken;
