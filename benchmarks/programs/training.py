@@ -8,7 +8,6 @@ import torch
 
 from . import Step
 
-
 #: The optimizer does all its work, and every step has the same checksum. A compiled Adam would
 #: divide by a rate of 0.
 RATE = 1e-12
