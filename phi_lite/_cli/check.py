@@ -2,7 +2,7 @@
 
 The exit status is 0, 1 if anything failed or nothing was checked, or 2 for a mistake in the command
 or a backend that cannot run here. `--quick` suits a backend whose calls are slow. `--large` adds
-its cases for each kernel's first dtype; allow 13 GB on the host for a 1-byte dtype.
+its cases for each kernel's first dtype; allow 13 GB on the host for each byte of its size.
 
 The table counts each kernel once for each dtype:
 
