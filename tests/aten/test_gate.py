@@ -274,9 +274,16 @@ def test_a_thread_of_pytorchs_own_may_be_at_work_at_exit():
     assert run_python(code).stdout == "started\n"
 
 
+def extension_of(source, folder):
+    root, library = Path(torch.__file__).parent, folder / "extension.so"
+    flags = "-std=c++20", "-fopenmp", "-shared", "-fPIC", f"-I{root}/include", "-xc++", "-"
+    libraries = f"-L{root}/lib", "-ltorch_cpu", "-lc10"
+    subprocess.run(["c++", *flags, "-o", library, *libraries], input=source.encode(), check=True)
+    return str(library)
+
+
 def test_threads_that_work_for_one_that_holds_the_gil_do_not_wait_for_it(tmp_path):
     """A pybind11 function keeps the GIL by default, as `ctypes.PyDLL` does."""
-    root, library = Path(torch.__file__).parent, tmp_path / "extension.so"
     source = """
         #include <ATen/Parallel.h>
         #include <ATen/ops/neg.h>
@@ -289,9 +296,6 @@ def test_threads_that_work_for_one_that_holds_the_gil_do_not_wait_for_it(tmp_pat
           at::parallel_for(0, 2, 1, [&](int64_t, int64_t) { calls(); });
         }
     """
-    flags = "-std=c++20", "-fopenmp", "-shared", "-fPIC", f"-I{root}/include", "-xc++", "-"
-    libraries = f"-L{root}/lib", "-ltorch_cpu", "-lc10"
-    subprocess.run(["c++", *flags, "-o", library, *libraries], input=source.encode(), check=True)
     code = f"""
         import ctypes, signal, torch, phi_lite as phi
         torch.set_num_threads(2)
@@ -299,10 +303,43 @@ def test_threads_that_work_for_one_that_holds_the_gil_do_not_wait_for_it(tmp_pat
         phi.kernels("aten::nonzero"), phi.kernels("aten::neg")  # a first use empties the caches
         with phi.accelerate() as run, phi.options(threads=1):
             signal.alarm(60)
-            ctypes.PyDLL({str(library)!r}).work()
+            ctypes.PyDLL({extension_of(source, tmp_path)!r}).work()
         print(*run.counts["aten::nonzero"].values(), *run.counts["aten::neg"].values())
     """
     assert run_python(code).stdout.split() == ["3", "0", "1", "2"]
+
+
+@pytest.mark.slow
+def test_starting_and_stopping_is_safe_beside_an_override_with_state(tmp_path):
+    source = """
+        #include <ATen/ops/arange.h>
+        #include <ATen/ops/index_select.h>
+        #include <torch/library.h>
+        static std::atomic<bool> is_done;
+        TORCH_LIBRARY_IMPL(aten, CPU, library) {
+          const auto first = [at = std::make_shared<int>(0)](
+              const at::Tensor& x, int64_t, const at::Tensor&) { return x[*at]; };
+          library.impl("index_select", first);
+        }
+        extern "C" void work() {
+          const at::Tensor x = at::arange(4);
+          while (!is_done) TORCH_CHECK(at::index_select(x, 0, x).dim() == 0);
+        }
+        extern "C" void stop() { is_done = true; }
+    """
+    code = f"""
+        import ctypes, threading, torch, phi_lite as phi
+        library = ctypes.CDLL({extension_of(source, tmp_path)!r})
+        threading.Thread(target=library.work).start()
+        declined = 0
+        for _ in range(40_000):
+            with phi.accelerate(ops="aten::index_select") as run:
+                pass
+            declined += run.counts["aten::index_select"]["declined"]
+        library.stop()
+        print(declined > 0)
+    """
+    assert run_python(code).stdout.split() == ["True"]
 
 
 def test_a_plugins_small_calls_never_reach_python(sandbox, monkeypatch):

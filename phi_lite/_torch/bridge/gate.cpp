@@ -196,8 +196,10 @@ class Gate {
       void process(const c10::Warning&) override {}
     } silent;
     const c10::WarningUtils::WarningHandlerGuard guard(&silent);
+    c10::KernelFunction kernel = entry();
+    share_functor(kernel, *replaced_.load());
     registration_ = c10::Dispatcher::singleton().registerImpl(
-        op_.handle.operator_name(), key_, entry(), std::nullopt, nullptr, kLabel);
+        op_.handle.operator_name(), key_, kernel, std::nullopt, nullptr, kLabel);
   }
 
   void close() {

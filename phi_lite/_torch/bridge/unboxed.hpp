@@ -33,12 +33,23 @@ using UnboxedOps =
 template <class Safe>
 concept Unboxable = requires(const Safe& safe, const c10::KernelFunction* kernel) {
   kernel = &safe.kernel_;
+  safe.kernel_.boxed_kernel_func_.functor_;
   safe.token_->isValid();
 };
 
-// Returns null if the kernel has been deregistered.
+// Returns null if the kernel has been deregistered, or cannot be read.
+const c10::KernelFunction* kernel_in(const auto&) { return nullptr; }
 const c10::KernelFunction* kernel_in(const Unboxable auto& safe) {
   return safe.token_ && safe.token_->isValid() ? &safe.kernel_ : nullptr;
+}
+
+// A thread that reads a table entry while it is replaced may call one kernel's function with the
+// other's functor. Our entries need none, so they take that of the kernel that they replace.
+template <class Function>
+void share_functor(Function& entry, const auto& replaced) {
+  if constexpr (Unboxable<decltype(replaced)>) {
+    entry.boxed_kernel_func_.functor_ = replaced.kernel_.boxed_kernel_func_.functor_;
+  }
 }
 
 // The arguments of a call as IValues, whose tensors hold no reference.
