@@ -9,6 +9,7 @@ program has `split_program`, which finds where its own options end, and no `--js
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import logging
 import os
@@ -129,7 +130,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: output.warn(str(message))
+            warn_once = functools.cache(output.warn)  # a literal may be converted twice
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             status = _run_command(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except phi.PhiError as error:

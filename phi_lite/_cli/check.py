@@ -2,7 +2,7 @@
 
 The exit status is 0, 1 if anything failed or nothing was checked, or 2 for a mistake in the command
 or a backend that cannot run here. `--quick` suits a backend whose calls are slow. `--large` adds
-its cases for each kernel's first dtype; allow 13 GB on the host for each byte of its size.
+its cases for each kernel's first dtype; allow 13 GB on the host for each byte of that dtype.
 
 The table counts each kernel once for each dtype:
 
@@ -91,7 +91,11 @@ def _print_report(report: Report) -> None:
     from phi_lite.testing._report import STATUSES
 
     if not report.ok:
-        print(report)  # not wrapped, since it holds code
+        for line in str(report).split("\n"):
+            if line.startswith("    "):  # code, which must run when it is pasted
+                print(line)
+            else:
+                output.say(line, hang=2)
     statuses = Counter(result.status for result in report.results)
     columns = [status for status in STATUSES if status in _STYLES or statuses[status]]
     by_op: dict[str, list[Result]] = {}

@@ -54,6 +54,7 @@ def test_literals(cli, same, words, dtype, values):
 
 def test_a_tiny_float_rounds_to_zero_with_a_warning(cli, same):
     assert "becomes zero in float32" in cli("run same 1e-60 --dtype float32").err
+    assert cli("run take [1e-60] [0] --dtype float32").err.count("becomes zero") == 1
 
 
 @pytest.mark.parametrize(

@@ -302,6 +302,7 @@ def test_the_command_shows_progress_failures_and_a_table(lab, capsys):
     assert "checking where_index" in shown.err
     assert "FAILED where_index for float32" in shown.out
     assert "\n    condition = np.array(-0.0, 'float32')\n" in shown.out
+    assert all(len(line) <= 80 or line.startswith("    ") for line in shown.out.splitlines())
     rows = {line.split()[0]: line.split()[1:4] for line in shown.out.splitlines() if line}
     assert (rows["where_index"], rows["where"]) == (["1", "1", "13"], ["-", "-", "15"])
 
