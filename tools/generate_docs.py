@@ -24,9 +24,9 @@ NEVER_FUSED = {"FusedGATConv", "GravNetConv", "MessagePassing", "PANConv"}
 CLI_PREFACE = """\
 `phi-lite` and `python -m phi_lite` are the same program, and `--help` prints each section of this
 page. Results go to stdout, and progress and warnings to stderr. With `--json`, what a plugin prints
-goes to stderr too. Text fits 80 columns, and is plain when piped or under `NO_COLOR`. A mistake
-gets a short message and exit status 2. The [`PHI_LITE_*` variables](guide.md#options) apply as they
-do in Python.
+goes to stderr too. Text other than code fits 80 columns, and is plain when piped or under
+`NO_COLOR`. A mistake gets a short message and exit status 2. The
+[`PHI_LITE_*` variables](guide.md#options) apply as they do in Python.
 """
 
 
@@ -65,6 +65,7 @@ def entry(name: str, value: Any) -> str:
     for member, attribute in vars(value).items():
         function = getattr(attribute, "__func__", attribute)
         is_public = member in getattr(value, "__all__", [member]) and not member.startswith("_")
+        is_public &= not getattr(function, "__name__", "").startswith("_")
         if is_public and (inspect.isfunction(function) or type(function) is property):
             shown = member if type(function) is property else signature(member, function)
             needed = " (required)" if getattr(function, "__isabstractmethod__", False) else ""

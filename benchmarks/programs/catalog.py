@@ -99,7 +99,7 @@ PROGRAMS = (
     Program(".language", "moe_mixtral", "Mixtral training"),
     Program(".language", "gpt2_generate", "GPT-2 beam search"),
     Program(".language", "hf_vl_moe", "LLaVA generation with 32 experts"),
-    Program(".declined", "declined_mask", "a declined `x[mask]`"),
+    Program(".declined", "declined_mask", "`x[mask]`, which only a CPU declines"),
     Program(".declined", "declined_ids", "a declined `x[ids]`"),
     Program(".declined", "declined_write", "a declined `x[ids] = v`"),
     Program(".declined", "declined_index_select", "a declined `index_select`"),

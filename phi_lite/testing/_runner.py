@@ -71,7 +71,7 @@ def check(
         op, dtype: one or several, to check only those.
         seed: picks the random data.
         quick: share the cases out among the dtypes, for a backend whose calls are slow.
-        large: add the cases past 2**31 elements, which need several gigabytes.
+        large: add the cases past 2**31 elements; allow 13 GB for each byte of the dtype.
 
     Returns a report: `.ok` says that something was checked and nothing failed, `str()` shows each
     failure, and `.to_json()` is what `phi-lite check --json` prints.

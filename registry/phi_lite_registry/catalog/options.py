@@ -47,7 +47,7 @@ def options(
         fallback: what a call does when its device has no kernel for it: go through the CPU
             with one warning (the default), go silently, or raise.
         variant: prefer kernels with this label, such as `"reference"`. A dict gives a label for
-            each op that it names, and beats tuning for them.
+            each op that it names. Either beats tuning.
         kernel: run exactly this record of `kernels()`, or raise.
         threads: the most threads that a CPU kernel may use.
         verify: also run the reference kernel, and raise `VerificationError` on a difference.
