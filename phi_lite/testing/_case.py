@@ -29,13 +29,13 @@ class Case:
     #: An array, a tuple of them or an error to be raised. By default, what the reference does.
     #: Each input that the op writes follows the outputs, as the call is to leave it.
     expected: Any = None
-    #: How each input is to lie in memory, such as `"transposed"`. A list input takes one layout
-    #: for all its items, or a list of them. A plugin's case that names none runs in each of the
-    #: first eight, and on the CPU in the last. They are `"contiguous"`; `"transposed"` (Fortran
+    #: How each input is to lie in memory, such as `"transposed"`. A list input takes one layout for
+    #: all its items, or a list of them. The layouts are `"contiguous"`; `"transposed"` (Fortran
     #: order); `"rotated"` (first axis innermost); `"reversed"`; `"strided"` and `"strided rows"`
     #: (every second element of the last axis, or of the first); `"cropped"` and `"offset"` (cut
     #: from a longer last axis, or first); and on the CPU only, `"big-endian"`, `"unaligned"`,
-    #: `"record field"` and `"read-only"`.
+    #: `"record field"` and `"read-only"`. A plugin's case that names none runs in each of the first
+    #: eight, and on the CPU also in the last.
     layouts: Sequence[str | Sequence[str]] = ()
     #: If false, the call's trace may show no wait for the device.
     may_wait: bool = True
