@@ -355,7 +355,7 @@ def test_a_plugins_small_calls_never_reach_python(sandbox, monkeypatch):
 
 
 def test_a_common_call_is_declined_without_boxing(device):
-    """The bridge would quietly box every call on a PyTorch that renamed two private members."""
+    """The bridge would quietly box every call on a PyTorch that renamed its private members."""
     x, ids = torch.arange(4.0, device=device), torch.tensor([3, 1], device=device)
     with phi.accelerate() as run:
         assert x.index_select(0, ids).tolist() == [3, 1]
